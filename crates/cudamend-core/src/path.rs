@@ -20,7 +20,16 @@ crate::stored_as_text!(HostPath);
 impl HostPath {
     /// Appends `tail`, whose parts are separated by `/` on every system.
     pub fn join(&self, tail: impl AsRef<str>) -> Self {
-        Self(self.0.join(tail.as_ref().replace('/', MAIN_SEPARATOR_STR)))
+        let tail = tail.as_ref();
+        // With room for both parts, a path costs one allocation, and thousands are made.
+        let mut path = PathBuf::with_capacity(self.0.as_os_str().len() + 1 + tail.len());
+        path.push(&self.0);
+        if cfg!(windows) {
+            path.push(tail.replace('/', MAIN_SEPARATOR_STR))
+        } else {
+            path.push(tail)
+        }
+        Self(path)
     }
 
     /// Drops repeats, keeping the first of each, in linear time: a search path can have thousands of entries.

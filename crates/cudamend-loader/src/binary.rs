@@ -1,9 +1,8 @@
 //! What the loader needs to know of a library or program, whatever its format.
 
-use std::io;
 use std::ops::Range;
 
-use cudamend_core::{HostPath, Version};
+use cudamend_core::Version;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -11,6 +10,8 @@ use serde::{Deserialize, Serialize};
 pub struct Binary {
     /// Of the file; 0 for what could not be read.
     pub size: u64,
+    /// Its device and inode, by which glibc knows a file under any name.
+    pub(crate) identity: Option<(u64, u64)>,
     pub soname: Option<String>,
     /// Libraries that must load with it.
     pub needed: Vec<String>,
@@ -60,49 +61,16 @@ impl Defect {
     }
 }
 
-/// Maps a whole file, which must be a regular one. Only the pages that are touched are read.
-#[expect(unsafe_code, reason = "reading a 1 GB library's headers must not mean reading the library")]
-pub(crate) fn map(host: &dyn cudamend_core::Host, path: &HostPath) -> Option<memmap2::Mmap> {
-    // SAFETY: the map is only read, and is dropped within one query. Installers replace files, never rewrite them.
-    let map = unsafe { memmap2::Mmap::map(&std::fs::File::open(host.locate(path)?).ok()?) }.ok()?;
-    #[cfg(unix)]
-    let _ = map.advise(memmap2::Advice::Random);
-    Some(map)
-}
-
-/// A file of which a few bytes are read here and there. Each read is one system call, and the kernel is told not to
-/// read ahead, which would fetch most of a library from the disk.
-pub(crate) struct Scattered {
-    file: std::fs::File,
-    position: u64,
-}
-
-pub(crate) fn open_scattered(host: &dyn cudamend_core::Host, path: &HostPath) -> Option<Scattered> {
-    let file = host.open(path)?;
-    #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(&file, 0, None, rustix::fs::Advice::Random);
-    Some(Scattered { file, position: 0 })
-}
-
-impl io::Read for Scattered {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        #[cfg(unix)]
-        let count = std::os::unix::fs::FileExt::read_at(&self.file, buffer, self.position)?;
-        #[cfg(windows)]
-        let count = std::os::windows::fs::FileExt::seek_read(&self.file, buffer, self.position)?;
-        self.position += count as u64;
-        Ok(count)
-    }
-}
-
-impl io::Seek for Scattered {
-    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
-        let io::SeekFrom::Start(position) = to else { return Err(io::ErrorKind::Unsupported.into()) };
-        self.position = position;
-        Ok(position)
-    }
-}
-
 pub(crate) fn text(bytes: &[u8]) -> String {
     String::from_utf8_lossy(bytes).into_owned()
 }
+
+/// A symbol that a file needs.
+pub(crate) struct Import {
+    pub symbol: String,
+    /// The library that should define it, where the file says.
+    pub library: Option<String>,
+}
+
+/// Says of a symbol's name whether it is of interest.
+pub type SymbolFilter = fn(&[u8]) -> bool;

@@ -1,22 +1,65 @@
 //! ELF files: what they need, where they look for it, and which symbols they import and define.
 
+use std::fs::File;
+use std::io::{BufRead, Read, Seek, SeekFrom};
+use std::ops::Range;
+
 use cudamend_core::Arch;
 use object::elf::{self, FileHeader64};
-use object::read::StringTable;
+use object::read::ReadCache;
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
-use object::{LittleEndian, read};
+use object::{LittleEndian, ReadRef, SectionIndex, read};
 
-use crate::binary::{Binary, Defect, text};
+use crate::binary::{Binary, Defect, Import, SymbolFilter, text};
+use crate::pages::Paged;
 
 type Header = FileHeader64<LittleEndian>;
+type Data<'d, 'f> = &'d ReadCache<Paged<'f>>;
+type Sections<'d, 'f> = SectionTable<'d, Header, Data<'d, 'f>>;
 const ENDIAN: LittleEndian = LittleEndian;
 
-pub(crate) fn parse(data: &[u8], arch: Arch) -> Result<Binary, Defect> {
+/// A table of strings, read as they are asked for. `object`'s own refuses those over 4 kB, which Spack's RPATHs are.
+struct Strings<'f> {
+    pages: Paged<'f>,
+    table: Range<u64>,
+    latest: Vec<u8>,
+}
+
+impl<'f> Strings<'f> {
+    fn new(pages: Paged<'f>, (start, length): (u64, u64)) -> Self {
+        Self { pages, table: start..start.saturating_add(length), latest: Vec::new() }
+    }
+
+    fn of_section(pages: Paged<'f>, sections: &Sections<'_, '_>, index: SectionIndex) -> Option<Self> {
+        Some(Self::new(pages, sections.section(index).ok()?.file_range(ENDIAN)?))
+    }
+
+    fn bytes(&mut self, offset: u64) -> Option<&[u8]> {
+        const LONGEST: u64 = 1 << 20;
+        let start = self.pages.seek(SeekFrom::Start(self.table.start.checked_add(offset)?)).ok()?;
+        let room = self.table.end.checked_sub(start)?.min(LONGEST);
+        // Most lie within one page, and need no copy.
+        if let Some(length) = memchr::memchr(0, self.pages.fill_buf().ok()?).filter(|&length| (length as u64) < room) {
+            return self.pages.fill_buf().ok()?.get(..length);
+        }
+        self.latest.clear();
+        self.pages.by_ref().take(room).read_until(0, &mut self.latest).ok()?;
+        self.latest.strip_suffix(b"\0")
+    }
+
+    fn text(&mut self, offset: impl Into<u64>) -> Option<String> {
+        self.bytes(offset.into()).map(text)
+    }
+}
+
+pub(crate) fn parse(file: &File, size: u64, arch: Arch) -> Result<Binary, Defect> {
     const CLASS_32: &[u8] = b"\x7fELF\x01";
-    let header = Header::parse(data).map_err(|_| match data {
-        _ if data.starts_with(CLASS_32) => Defect::ThirtyTwoBit,
-        _ if data.starts_with(&elf::ELFMAG) => Defect::Truncated,
-        _ => Defect::NotABinary,
+    let data = &ReadCache::new(Paged::new(file, size));
+    let header = Header::parse(data).map_err(|_| match data.read_bytes_at(0, size.min(CLASS_32.len() as u64)) {
+        Ok(CLASS_32) => Defect::ThirtyTwoBit,
+        Ok(start) if start.starts_with(&elf::ELFMAG) => Defect::Truncated,
+        Ok(_) => Defect::NotABinary,
+        Err(()) => Defect::Unreadable,
     })?;
     let machine = match arch {
         Arch::X86_64 => elf::EM_X86_64,
@@ -25,17 +68,19 @@ pub(crate) fn parse(data: &[u8], arch: Arch) -> Result<Binary, Defect> {
     if header.e_machine(ENDIAN) != machine {
         return Err(Defect::OtherProcessor);
     }
-    let mut binary = read_segments(header, data).ok_or(Defect::Truncated)?;
+    let mut binary = read_segments(header, data, file, size).ok_or(Defect::Truncated)?;
     // The loader never reads section headers, so a file with none, or with bad ones, still loads.
-    let _ = header.sections(ENDIAN, data).and_then(|sections| read_sections(&sections, data, &mut binary));
+    let _ = read_sections(header, data, || Paged::new(file, size), &mut binary);
     Ok(binary)
 }
 
-fn read_segments(header: &Header, data: &[u8]) -> Option<Binary> {
+fn read_segments(header: &Header, data: Data<'_, '_>, file: &File, size: u64) -> Option<Binary> {
     const NO_DEFAULT_LIBRARIES: u64 = 0x800;
     let segments = header.program_headers(ENDIAN, data).ok()?;
     let loaded = || segments.iter().filter(|segment| segment.p_type(ENDIAN) == elf::PT_LOAD);
-    loaded().try_for_each(|segment| segment.data(ENDIAN, data).ok().map(drop))?;
+    let is_whole =
+        |(start, length): (u64, u64)| length == 0 || start.checked_add(length).is_some_and(|end| end <= size);
+    loaded().all(|segment| is_whole(segment.file_range(ENDIAN))).then_some(())?;
 
     let mut binary = Binary::default();
     let Some(entries) = segments.iter().find_map(|segment| segment.dynamic(ENDIAN, data).ok().flatten()) else {
@@ -43,11 +88,14 @@ fn read_segments(header: &Header, data: &[u8]) -> Option<Binary> {
     };
     let entries = || entries.iter().take_while(|entry| entry.tag(ENDIAN) != elf::DT_NULL);
     let value = |tag| entries().find(|entry| entry.tag(ENDIAN) == tag).map(|entry| entry.val(ENDIAN));
-    let (address, size) = (value(elf::DT_STRTAB)?, value(elf::DT_STRSZ)?);
-    let strings = loaded().find_map(|segment| segment.data_range(ENDIAN, data, address, size).ok().flatten())?;
-    let strings: StringTable = StringTable::new(strings);
+    let (address, length) = (value(elf::DT_STRTAB)?, value(elf::DT_STRSZ)?);
+    let start = loaded().find_map(|segment| {
+        let (inside, (start, held)) = (address.checked_sub(segment.p_vaddr(ENDIAN))?, segment.file_range(ENDIAN));
+        (inside.checked_add(length)? <= held).then(|| start + inside)
+    })?;
+    let mut strings = Strings::new(Paged::new(file, size), (start, length));
     for entry in entries() {
-        let string = || entry.string(ENDIAN, strings).ok().map(text);
+        let mut string = || strings.text(entry.val(ENDIAN));
         match entry.tag(ENDIAN) {
             elf::DT_NEEDED => binary.needed.extend(string()),
             elf::DT_SONAME => binary.soname = string(),
@@ -60,59 +108,105 @@ fn read_segments(header: &Header, data: &[u8]) -> Option<Binary> {
     Some(binary)
 }
 
-fn read_sections(sections: &SectionTable<'_, Header>, data: &[u8], binary: &mut Binary) -> read::Result<()> {
-    const WEAK: u16 = 2;
+fn read_sections<'f>(
+    header: &Header,
+    data: Data<'_, 'f>,
+    pages: impl Fn() -> Paged<'f>,
+    binary: &mut Binary,
+) -> Option<()> {
+    let sections = header.sections(ENDIAN, data).ok()?;
+    let names = sections.section(header.section_strings_index(ENDIAN, data).ok()?).ok()?.data(ENDIAN, data).ok()?;
     let range = |name: &[u8]| {
-        let (start, size) = sections.section_by_name(ENDIAN, name)?.1.file_range(ENDIAN)?;
+        let rest =
+            |section: &elf::SectionHeader64<_>| names.get(section.sh_name(ENDIAN) as usize..)?.strip_prefix(name);
+        let section = sections.iter().find(|section| rest(section).is_some_and(|rest| rest.starts_with(b"\0")))?;
+        let (start, size) = section.file_range(ENDIAN)?;
         Some(start..start.checked_add(size)?)
     };
     binary.device_code = range(b".nv_fatbin");
     binary.constants = range(b".rodata");
     binary.compatibility_note = range(b".note.cuda.fwd_compatibility");
 
-    if let Some((needs, link)) = sections.gnu_verneed(ENDIAN, data)? {
-        let strings = sections.strings(ENDIAN, data, link)?;
-        for need in needs {
-            let (library, versions) = need?;
-            for version in versions {
-                let version = version?;
-                if version.vna_flags.get(ENDIAN).0 & WEAK == 0 {
-                    binary
-                        .versions_needed
-                        .push((text(library.file(ENDIAN, strings)?), text(version.name(ENDIAN, strings)?)));
-                }
-            }
+    let needs = version_needs(&sections, data, pages())?.into_iter().filter(|need| !need.is_weak);
+    binary.versions_needed = needs.map(|need| (need.library, need.version)).collect();
+    let (definitions, link) = sections.gnu_verdef(ENDIAN, data).ok()??;
+    let mut strings = Strings::of_section(pages(), &sections, link)?;
+    for definition in definitions {
+        if let Some(version) = definition.ok()?.1.next().ok()? {
+            binary.versions_defined.push(strings.text(version.vda_name.get(ENDIAN))?);
         }
     }
-    if let Some((definitions, link)) = sections.gnu_verdef(ENDIAN, data)? {
-        let strings = sections.strings(ENDIAN, data, link)?;
-        for definition in definitions {
-            if let Some(version) = definition?.1.next()? {
-                binary.versions_defined.push(text(version.name(ENDIAN, strings)?));
-            }
+    Some(())
+}
+
+struct VersionNeed {
+    /// The number by which the file's symbols refer to it.
+    index: elf::VersionIndex,
+    library: String,
+    version: String,
+    is_weak: bool,
+}
+
+fn version_needs<'d, 'f>(
+    sections: &Sections<'d, 'f>,
+    data: Data<'d, 'f>,
+    pages: Paged<'f>,
+) -> Option<Vec<VersionNeed>> {
+    const WEAK: u16 = 2;
+    let Some((libraries, link)) = sections.gnu_verneed(ENDIAN, data).ok()? else { return Some(Vec::new()) };
+    let (mut strings, mut needs) = (Strings::of_section(pages, sections, link)?, Vec::new());
+    for library in libraries {
+        let (library, versions) = library.ok()?;
+        let library = strings.text(library.vn_file.get(ENDIAN))?;
+        for version in versions {
+            let version = version.ok()?;
+            needs.push(VersionNeed {
+                index: version.vna_other.get(ENDIAN),
+                library: library.clone(),
+                version: strings.text(version.vna_name.get(ENDIAN))?,
+                is_weak: version.vna_flags.get(ENDIAN).0 & WEAK != 0,
+            });
         }
     }
-    Ok(())
+    Some(needs)
 }
 
 /// The symbols that must be defined elsewhere and pass `wanted`, each with the library that its version names.
-pub(crate) fn imports(data: &[u8], wanted: &dyn Fn(&[u8]) -> bool) -> read::Result<Vec<(String, Option<String>)>> {
-    let sections = Header::parse(data)?.sections(ENDIAN, data)?;
-    let symbols = sections.symbols(ENDIAN, data, elf::SHT_DYNSYM)?;
-    let versions = sections.versions(ENDIAN, data)?.unwrap_or_default();
+pub(crate) fn imports(file: &File, size: u64, wanted: SymbolFilter) -> Option<Vec<Import>> {
+    let data = &ReadCache::new(Paged::new(file, size));
+    let sections = Header::parse(data).ok()?.sections(ENDIAN, data).ok()?;
+    let of_kind = |kind| sections.iter().find(|section| section.sh_type(ENDIAN) == kind);
+    let table = of_kind(elf::SHT_DYNSYM)?;
     // A GNU hash table's symbols come last and are the defined ones, so the walk can stop there.
-    let end = sections.gnu_hash(ENDIAN, data)?.map(|(table, _)| table.symbol_base() as usize).filter(|&base| base > 1);
-    let mut imports = Vec::new();
-    for (index, symbol) in symbols.enumerate().take(end.unwrap_or(usize::MAX)) {
-        if symbol.is_undefined(ENDIAN) && !symbol.is_weak() && wanted(symbols.symbol_name(ENDIAN, symbol)?) {
-            let version = versions.version(versions.version_index(ENDIAN, index).index())?;
-            imports.push((
-                text(symbols.symbol_name(ENDIAN, symbol)?),
-                version.and_then(|version| version.file()).map(text),
-            ));
-        }
+    let hashes = of_kind(elf::SHT_GNU_HASH)
+        .and_then(|hashes| data.read_at::<elf::GnuHashHeader<LittleEndian>>(hashes.sh_offset(ENDIAN)).ok());
+    let end = hashes.map(|hashes| hashes.symbol_base.get(ENDIAN) as usize).filter(|&base| base > 1);
+    let count = (table.sh_size(ENDIAN) as usize / size_of::<elf::Sym64<LittleEndian>>()).min(end.unwrap_or(usize::MAX));
+    let symbols: &[elf::Sym64<LittleEndian>] = data.read_slice_at(table.sh_offset(ENDIAN), count).ok()?;
+
+    let needed = symbols.iter().enumerate().filter(|(_, symbol)| symbol.is_undefined(ENDIAN) && !symbol.is_weak());
+    let mut needed: Vec<_> = needed.map(|(index, symbol)| (symbol.st_name(ENDIAN), index as u32)).collect();
+    // In this order no page of names is read twice.
+    needed.sort_unstable_by_key(|&(offset, _)| offset);
+    let (mut names, mut found) =
+        (Strings::of_section(Paged::new(file, size), &sections, table.link(ENDIAN))?, Vec::new());
+    for (offset, index) in needed {
+        let name = names.bytes(offset.into())?;
+        found.extend(wanted(name).then(|| (index as usize, text(name))));
     }
-    Ok(imports)
+    if found.is_empty() {
+        return Some(Vec::new());
+    }
+    found.sort_unstable();
+
+    let versions = of_kind(elf::SHT_GNU_VERSYM).map(|versions| data.read_slice_at(versions.sh_offset(ENDIAN), count));
+    let versions: &[elf::Versym<LittleEndian>] = versions.transpose().ok()?.unwrap_or_default();
+    let needs = version_needs(&sections, data, names.pages)?;
+    let library = |index: usize| {
+        let version = versions.get(index)?.0.get(ENDIAN).index();
+        needs.iter().find(|need| need.index == version).map(|need| need.library.clone())
+    };
+    Some(found.into_iter().map(|(index, symbol)| Import { symbol, library: library(index) }).collect())
 }
 
 /// Takes out of `pending` those whose symbol this file defines. Each comes with the GNU hash of its symbol.

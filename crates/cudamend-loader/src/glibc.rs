@@ -1,7 +1,7 @@
 //! Where glibc's loader looks for a bare name, in order. See ld.so(8).
 
 use std::ffi::OsStr;
-use std::iter::successors;
+use std::iter::{once_with, successors};
 use std::path::Path;
 
 use cudamend_core::{Host, HostPath, Os, Variables, distinct};
@@ -70,35 +70,43 @@ impl crate::Loader<'_> {
     }
 }
 
-pub(crate) fn candidates(process: &Process<'_>, name: &str, requester: ObjectId) -> Vec<(Place, HostPath)> {
+/// The folders of an object's `RUNPATH`, or else of its `RPATH`.
+fn own_folders<'o>(host: &dyn Host, object: &'o Object) -> &'o [HostPath] {
+    object.own_folders.get_or_init(|| {
+        let list = object.binary.runpath.as_ref().or(object.binary.rpath.as_ref()).filter(|list| !list.is_empty());
+        let entries = list.into_iter().flat_map(|list| list.split(':'));
+        HostPath::distinct(entries.map(|entry| expand(host, entry, &object.path)))
+    })
+}
+
+pub(crate) fn candidates<'p>(
+    process: &'p Process<'_>,
+    name: &'p str,
+    requester: ObjectId,
+) -> impl Iterator<Item = (Place, HostPath)> {
     let (loader, asking) = (process.loader, process.object(requester));
-    let mut candidates = Vec::new();
-    let mut add = |place: &Place, folder: &HostPath| candidates.push((place.clone(), folder.join(name)));
-    let embedded = |object: &Object, list: &Option<String>| -> Vec<HostPath> {
-        let entries = list.iter().filter(|list| !list.is_empty()).flat_map(|list| list.split(':'));
-        HostPath::distinct(entries.map(|entry| expand(loader.host, entry, &object.path)))
+    let within = move |place: Place, folders: &'p [HostPath]| {
+        folders.iter().map(move |folder| (place.clone(), folder.join(name)))
+    };
+    let embedded = move |place: fn(String) -> Place, object: &'p Object| {
+        within(place(object.path.name().into_owned()), own_folders(loader.host, object))
     };
 
-    if asking.binary.runpath.is_none() {
-        let ancestors = successors(Some(requester), |&object| process.object(object).parent);
-        for object in distinct(ancestors.chain([ObjectId::default()])).into_iter().map(|object| process.object(object))
-        {
-            if object.binary.runpath.is_none() {
-                let place = Place::Rpath(object.path.name().into_owned());
-                embedded(object, &object.binary.rpath).iter().for_each(|folder| add(&place, folder));
-            }
-        }
-    }
-    let place = Place::Variable("LD_LIBRARY_PATH".to_owned());
-    process.library_path.iter().for_each(|folder| add(&place, folder));
-    let place = Place::Runpath(asking.path.name().into_owned());
-    embedded(asking, &asking.binary.runpath).iter().for_each(|folder| add(&place, folder));
+    let has_runpath = |object: &Object| object.binary.runpath.is_some();
+    let ancestors = successors(Some(requester), |&object| process.object(object).parent);
+    let ancestors = distinct(ancestors.chain([ObjectId::default()])).into_iter().map(|object| process.object(object));
+    let with_rpath = ancestors.filter(move |object| !has_runpath(asking) && !has_runpath(object));
+    let first = with_rpath
+        .flat_map(move |object| embedded(Place::Rpath, object))
+        .chain(within(Place::Variable("LD_LIBRARY_PATH".to_owned()), &process.library_path))
+        .chain(
+            has_runpath(asking).then_some(asking).into_iter().flat_map(move |object| embedded(Place::Runpath, object)),
+        );
 
     let system = loader.system_folders();
-    let allowed =
-        |path: &HostPath| !asking.binary.skips_default_folders || !system.iter().any(|folder| path.starts_with(folder));
-    let cached = loader.cached(name).map(|path| (Place::Cache, path));
-    let last = cached.into_iter().chain(system.iter().map(|folder| (Place::SystemFolder, folder.join(name))));
-    candidates.extend(last.filter(|(_, path)| allowed(path)));
-    candidates
+    let allowed = move |path: &HostPath| {
+        !asking.binary.skips_default_folders || !system.iter().any(|folder| path.starts_with(folder))
+    };
+    let cached = once_with(move || loader.cached(name)).flatten().map(|path| (Place::Cache, path));
+    first.chain(cached.chain(within(Place::SystemFolder, system)).filter(move |(_, path)| allowed(path)))
 }

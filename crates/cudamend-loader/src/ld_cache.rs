@@ -12,10 +12,11 @@ fn word(bytes: &[u8], at: usize) -> Option<usize> {
     Some(u32::from_le_bytes(*bytes.get(at..)?.first_chunk()?) as usize)
 }
 
-/// The name and path of each library for this processor, in the loader's order of preference.
+/// The name and path of each library for this processor whose name starts with `prefix`, in
+/// the loader's order of preference.
 ///
 /// Entries for particular processor levels are left out: each has an ordinary twin, and no CUDA library uses them.
-pub fn entries(file: &[u8], arch: Arch) -> impl Iterator<Item = (&[u8], &[u8])> {
+pub fn entries<'f>(file: &'f [u8], arch: Arch, prefix: &str) -> impl Iterator<Item = (&'f [u8], &'f [u8])> {
     let start = if file.starts_with(OLD_MAGIC) {
         word(file, 12).map(|count| (16 + 12 * count).next_multiple_of(8))
     } else {
@@ -38,5 +39,8 @@ pub fn entries(file: &[u8], arch: Arch) -> impl Iterator<Item = (&[u8], &[u8])> 
         .take(word(cache, MAGIC.len()).unwrap_or(0));
     table
         .filter(move |entry| word(entry, 0) == Some(wanted_flags) && entry[16..] == [0; 8])
+        .filter(move |entry| {
+            word(entry, 4).and_then(|at| cache.get(at..)).is_some_and(|name| name.starts_with(prefix.as_bytes()))
+        })
         .filter_map(move |entry| Some((string(word(entry, 4)?)?, string(word(entry, 8)?)?)))
 }

@@ -9,12 +9,13 @@ pub mod fatbin;
 mod glibc;
 pub mod ld_cache;
 mod loader;
+mod pages;
 mod pe;
 mod process;
 mod trace;
 mod windows;
 
-pub use binary::{Binary, Defect};
+pub use binary::{Binary, Defect, SymbolFilter};
 pub use loader::Loader;
 pub use process::{ObjectId, Opened, Process, Unresolved};
 pub use trace::{Place, Search, Seen, Step};

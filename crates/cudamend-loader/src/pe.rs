@@ -1,10 +1,10 @@
 //! Windows programs and DLLs: imports, exports, delay imports, machine type and version resource.
 
 use cudamend_core::{Arch, Version};
-use object::read::pe::{ImageNtHeaders, Import, PeFile64, optional_header_magic};
+use object::read::pe::{self as format, ImageNtHeaders, PeFile64, optional_header_magic};
 use object::{LittleEndian, pe, read};
 
-use crate::binary::{Binary, Defect, text};
+use crate::binary::{Binary, Defect, Import, SymbolFilter, text};
 
 pub(crate) fn parse(data: &[u8], arch: Arch) -> Result<Binary, Defect> {
     let file = PeFile64::parse(data).map_err(|_| match optional_header_magic(data) {
@@ -63,7 +63,7 @@ fn file_version(file: &PeFile64<'_>) -> Option<Version> {
 }
 
 /// The symbols that are imported by name and pass `wanted`, each with its DLL.
-pub(crate) fn imports(data: &[u8], wanted: &dyn Fn(&[u8]) -> bool) -> read::Result<Vec<(String, String)>> {
+pub(crate) fn imports(data: &[u8], wanted: SymbolFilter) -> read::Result<Vec<Import>> {
     let (Some(table), mut imports) = (PeFile64::parse(data)?.import_table()?, Vec::new()) else {
         return Ok(Vec::new());
     };
@@ -72,19 +72,23 @@ pub(crate) fn imports(data: &[u8], wanted: &dyn Fn(&[u8]) -> bool) -> read::Resu
         let lists = [descriptor.original_first_thunk, descriptor.first_thunk].map(|list| list.get(LittleEndian));
         let mut thunks = table.thunks(lists.into_iter().find(|&address| address != 0).unwrap_or_default())?;
         while let Some(thunk) = thunks.next::<pe::ImageNtHeaders64>()? {
-            if let Import::Name(_, name) = table.import::<pe::ImageNtHeaders64>(thunk)?
+            if let format::Import::Name(_, name) = table.import::<pe::ImageNtHeaders64>(thunk)?
                 && wanted(name)
             {
-                imports.push((text(name), text(table.name(descriptor.name.get(LittleEndian))?)));
+                let library = text(table.name(descriptor.name.get(LittleEndian))?);
+                imports.push(Import { symbol: text(name), library: Some(library) });
             }
         }
     }
     Ok(imports)
 }
 
-/// As Windows does, it relies on the names being sorted.
-pub(crate) fn exports(data: &[u8], symbol: &str) -> read::Result<bool> {
-    let Some(table) = PeFile64::parse(data)?.export_table()? else { return Ok(false) };
+/// Those of `imports` that this file does not export. As Windows does, it relies on the names being sorted.
+pub(crate) fn unexported<'i>(data: &[u8], imports: &'i [Import]) -> read::Result<Vec<&'i Import>> {
+    let Some(table) = PeFile64::parse(data)?.export_table()? else { return Ok(imports.iter().collect()) };
     let name = |pointer: &object::U32<LittleEndian>| table.name_from_pointer(pointer.get(LittleEndian)).ok();
-    Ok(table.name_pointers().binary_search_by_key(&Some(symbol.as_bytes()), name).is_ok())
+    let is_absent = |import: &&'i Import| {
+        table.name_pointers().binary_search_by(|pointer| name(pointer).cmp(&Some(import.symbol.as_bytes()))).is_err()
+    };
+    Ok(imports.iter().filter(is_absent).collect())
 }

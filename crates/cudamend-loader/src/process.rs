@@ -1,14 +1,15 @@
 //! A process as its loader builds it: the program, then each library that it opens, with their dependencies.
 
-use std::collections::{BTreeSet, HashSet, VecDeque};
-use std::sync::Arc;
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, OnceLock};
 
 use cudamend_core::{HostPath, LibraryName, Os, Variables};
+use foldhash::HashSet;
 use object::elf::gnu_hash;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::binary::{self, Binary};
+use crate::binary::{Binary, SymbolFilter};
 use crate::{DllSearch, Loader, Place, Search, Seen, Step, elf, glibc, pe, windows};
 
 /// A loaded file, by its position in the order of loading. The program is the first.
@@ -25,6 +26,14 @@ pub(crate) struct Object {
     place: Place,
     /// The object whose dependency it first was. One opened at run time has none.
     pub parent: Option<ObjectId>,
+    /// Linux: the folders of its `RUNPATH`, or else of its `RPATH`.
+    pub own_folders: OnceLock<Vec<HostPath>>,
+}
+
+impl Object {
+    fn new(path: HostPath, binary: Arc<Binary>, place: Place, parent: Option<ObjectId>) -> Self {
+        Self { path, binary, names: Vec::new(), place, parent, own_folders: OnceLock::new() }
+    }
 }
 
 /// What one call of `dlopen` or `LoadLibrary` did. Unlike those, it goes on past a failure, so as to find them all.
@@ -60,7 +69,7 @@ pub struct Process<'l> {
     pub(crate) library_path: Vec<HostPath>,
     /// Windows: folders registered for the DLL search.
     pub dll_folders: Vec<HostPath>,
-    pub(crate) objects: Vec<Object>,
+    pub(crate) objects: Vec<Arc<Object>>,
 }
 
 impl<'l> Process<'l> {
@@ -70,7 +79,7 @@ impl<'l> Process<'l> {
         let path = host.real_path(program).unwrap_or_else(|| program.clone());
         let binary = loader.binary(&path).unwrap_or_default();
         let library_path = glibc::library_path(host, &variables, &path);
-        let objects = vec![Object { path, binary, names: Vec::new(), place: Place::ProgramFolder, parent: None }];
+        let objects = vec![Arc::new(Object::new(path, binary, Place::ProgramFolder, None))];
         let mut process = Self { loader, variables, library_path, dll_folders: Vec::new(), objects };
 
         let mut opened = Opened { object: Some(ObjectId(0)), searches: Vec::new(), first_new: 0 };
@@ -151,12 +160,28 @@ impl<'l> Process<'l> {
             search.steps.push(Step { place: Place::AlreadyLoaded, path: self.path(loaded).clone(), seen: Seen::Found });
             return (search, Some(loaded));
         }
-        let candidates = match self.variables.os() {
-            _ if is_path => vec![(chooser.clone(), self.loader.host.absolute(name))],
-            Os::Linux => glibc::candidates(self, &bare, requester),
-            Os::Windows => windows::candidates(self, &bare, mode, own_folder),
+        let candidates: Box<dyn Iterator<Item = _>> = match self.variables.os() {
+            _ if is_path => Box::new([(chooser.clone(), self.loader.host.absolute(name))].into_iter()),
+            Os::Linux => Box::new(glibc::candidates(self, &bare, requester)),
+            Os::Windows => Box::new(windows::candidates(self, &bare, mode, own_folder).into_iter()),
         };
-        let mut tried = HashSet::new();
+        let Some((place, path, binary)) = self.first_loadable(candidates, &mut search.steps) else {
+            tracing::debug!("{bare} for {}: not found in {} places", search.requester.name(), search.steps.len());
+            return (search, None);
+        };
+        tracing::debug!("{bare} for {}: {path} ({place})", search.requester.name());
+        let object = self.add(Object::new(path, binary, place.clone(), parent), (!is_path).then_some(bare));
+        search.steps.push(Step { place, path: self.path(object).clone(), seen: Seen::Found });
+        (search, Some(object))
+    }
+
+    /// Tries `candidates` in order, and notes in `steps` each that fails.
+    fn first_loadable(
+        &self,
+        candidates: impl Iterator<Item = (Place, HostPath)>,
+        steps: &mut Vec<Step>,
+    ) -> Option<(Place, HostPath, Arc<Binary>)> {
+        let mut tried = HashSet::default();
         for (place, candidate) in candidates {
             let folder = self.loader.existing_folder(&candidate.folder());
             let path = folder.as_ref().map_or_else(|| candidate.tidied(), |folder| folder.join(candidate.name()));
@@ -166,60 +191,42 @@ impl<'l> Process<'l> {
                 continue;
             }
             match reading {
-                None => search.steps.push(Step { place, path, seen: Seen::Absent }),
+                None => steps.push(Step { place, path, seen: Seen::Absent }),
                 Some(Err(defect)) => {
-                    search.steps.push(Step { place, path, seen: Seen::Defective(defect) });
+                    steps.push(Step { place, path, seen: Seen::Defective(defect) });
                     if !defect.is_skipped() {
                         break;
                     }
                 }
-                Some(Ok(binary)) => {
-                    tracing::debug!("{bare} for {}: {path} ({place})", search.requester.name());
-                    let object = self.add(path, &place, binary, (!is_path).then_some(bare), parent);
-                    search.steps.push(Step { place, path: self.path(object).clone(), seen: Seen::Found });
-                    return (search, Some(object));
-                }
+                Some(Ok(binary)) => return Some((place, path, binary)),
             }
         }
-        tracing::debug!("{bare} for {}: not found in {} places", search.requester.name(), search.steps.len());
-        (search, None)
+        None
     }
 
     /// Adds a file, unless it is already loaded under another name.
-    fn add(
-        &mut self,
-        path: HostPath,
-        place: &Place,
-        binary: Arc<Binary>,
-        asked_as: Option<String>,
-        parent: Option<ObjectId>,
-    ) -> ObjectId {
+    fn add(&mut self, mut new: Object, asked_as: Option<String>) -> ObjectId {
         let host = self.loader.host;
-        let twin = self
-            .objects
-            .iter()
-            .position(|object| object.binary.size == binary.size && host.is_same_file(&object.path, &path));
-        let index = twin.unwrap_or_else(|| {
-            let own_name = host.os().pick(binary.soname.clone(), Some(path.name().into_owned()));
-            self.objects.push(Object {
-                names: own_name.into_iter().collect(),
-                path,
-                binary,
-                place: place.clone(),
-                parent,
-            });
+        let is_twin = |object: &Arc<Object>| match new.binary.identity.filter(|_| host.os() == Os::Linux) {
+            Some(identity) => object.binary.identity == Some(identity),
+            None => object.binary.size == new.binary.size && host.is_same_file(&object.path, &new.path),
+        };
+        let index = self.objects.iter().position(is_twin).unwrap_or_else(|| {
+            new.names.extend(host.os().pick(new.binary.soname.clone(), Some(new.path.name().into_owned())));
+            self.objects.push(Arc::new(new));
             self.objects.len() - 1
         });
-        self.objects[index].names.extend(asked_as);
+        if let Some(name) = asked_as.filter(|name| !self.objects[index].names.contains(name)) {
+            Arc::make_mut(&mut self.objects[index]).names.push(name);
+        }
         ObjectId(index)
     }
 
     /// What the files that `opened` brought in lack: any symbol version, and the symbols that pass `wanted`.
     ///
     /// Any loaded file may supply a symbol. The real scope is narrower, so this can miss a fault but never invent one.
-    pub fn unresolved(&self, opened: &Opened, wanted: &dyn Fn(&[u8]) -> bool) -> Vec<Unresolved> {
-        let host = self.loader.host;
-        if host.os() == Os::Windows {
+    pub fn unresolved(&self, opened: &Opened, wanted: SymbolFilter) -> Vec<Unresolved> {
+        if self.loader.host.os() == Os::Windows {
             return self.unexported(opened, wanted);
         }
         let is_elf = |object: &Object| object.binary.size > 0;
@@ -238,26 +245,22 @@ impl<'l> Process<'l> {
                     versions.push(lacks(version, true, Some(library)));
                 }
             }
-            let imports = binary::map(host, &object.path).and_then(|data| elf::imports(&data, wanted).ok());
-            symbols.extend(
-                imports
-                    .iter()
-                    .flatten()
-                    .map(|(symbol, library)| (gnu_hash(symbol.as_bytes()), lacks(symbol, false, library.as_deref()))),
-            );
-            if imports.iter().flatten().any(|(_, library)| library.is_none()) {
+            let imports = self.loader.imports(&object.path, wanted);
+            let lacking = imports.iter().map(|import| lacks(&import.symbol, false, import.library.as_deref()));
+            symbols.extend(lacking.map(|lack| (gnu_hash(lack.symbol.as_bytes()), lack)));
+            if imports.iter().any(|import| import.library.is_none()) {
                 likely.extend(&object.binary.needed);
             }
         }
         // With a library missing, so are its symbols, and that is the one fault.
-        if !opened.found_all() {
-            symbols.clear();
+        if symbols.is_empty() || !opened.found_all() {
+            return versions;
         }
         // Asking first the libraries that the symbols name, and then the direct dependencies, mostly spares the rest.
         let named: BTreeSet<_> = symbols.iter().filter_map(|(_, lack)| lack.library.clone()).collect();
         // A second copy of a library, opened by its path, serves nobody: its name leads to the first.
-        let mut sonames = HashSet::new();
-        let is_first = |object: &&Object| object.binary.soname.clone().is_none_or(|soname| sonames.insert(soname));
+        let mut sonames = HashSet::default();
+        let is_first = |object: &&Arc<Object>| object.binary.soname.clone().is_none_or(|soname| sonames.insert(soname));
         let mut providers: Vec<_> = self.objects.iter().filter(|object| is_elf(object)).filter(is_first).collect();
         providers.sort_by_cached_key(|provider| {
             let is_named = named.iter().any(|library| provider.names.iter().any(|name| library.is(name)));
@@ -267,7 +270,9 @@ impl<'l> Process<'l> {
             if symbols.is_empty() {
                 break;
             }
-            let read = binary::map(host, &provider.path)
+            let read = self
+                .loader
+                .provider(&provider.path)
                 .map(|data| elf::strike_defined(&data, &mut symbols, |lack| &lack.symbol));
             if !matches!(read, Some(Ok(()))) {
                 symbols.clear();
@@ -278,19 +283,19 @@ impl<'l> Process<'l> {
     }
 
     /// On Windows each import names its DLL, and no other may supply it.
-    fn unexported(&self, opened: &Opened, wanted: &dyn Fn(&[u8]) -> bool) -> Vec<Unresolved> {
-        let read = |object: &Object| binary::map(self.loader.host, &object.path).filter(|_| object.binary.size > 0);
+    fn unexported(&self, opened: &Opened, wanted: SymbolFilter) -> Vec<Unresolved> {
         let mut lacks = Vec::new();
         for object in self.objects.iter().skip(opened.first_new).filter(|_| opened.found_all()) {
-            let imports = read(object).and_then(|data| pe::imports(&data, wanted).ok()).unwrap_or_default();
-            for of_one in imports.chunk_by(|one, next| one.1 == next.1) {
-                let Some(provider) = self.loaded(&of_one[0].1).and_then(|id| read(self.object(id))) else { continue };
-                let absent = of_one.iter().filter(|(symbol, _)| matches!(pe::exports(&provider, symbol), Ok(false)));
-                lacks.extend(absent.map(|(symbol, library)| Unresolved {
+            let imports = self.loader.imports(&object.path, wanted);
+            for of_one in imports.chunk_by(|one, next| one.library == next.library) {
+                let loaded = of_one[0].library.as_ref().and_then(|library| self.loaded(library));
+                let Some(provider) = loaded.and_then(|id| self.loader.provider(self.path(id))) else { continue };
+                let absent = pe::unexported(&provider, of_one).unwrap_or_default();
+                lacks.extend(absent.into_iter().map(|import| Unresolved {
                     requester: object.path.clone(),
-                    symbol: symbol.clone(),
+                    symbol: import.symbol.clone(),
                     is_version: false,
-                    library: Some(LibraryName::new(library)),
+                    library: import.library.as_ref().map(LibraryName::new),
                 }));
             }
         }

@@ -170,7 +170,7 @@ fn a_missing_symbol_and_a_missing_version_are_found_where_ld_so_fails() {
         let host = LiveHost::current();
         let loader = Loader::new(&host);
         let (process, start) = Process::start(&loader, &root.join("user").into(), Variables::new(Os::Linux, variables));
-        let unresolved = process.unresolved(&start, &|symbol| symbol == b"feature");
+        let unresolved = process.unresolved(&start, |symbol| symbol == b"feature");
         assert_eq!(unresolved.first().map(|lack| lack.symbol.as_str()), lacking);
         assert_eq!(works, lacking.is_none());
     }
@@ -196,6 +196,36 @@ fn the_cache_reader_agrees_with_ldconfig_in_both_formats() {
             .collect();
         let bytes = fs::read(&cache).unwrap();
         assert!(expected.len() > 10);
-        assert_eq!(ld_cache::entries(&bytes, Arch::CURRENT).collect::<Vec<_>>(), expected);
+        assert_eq!(ld_cache::entries(&bytes, Arch::CURRENT, "").collect::<Vec<_>>(), expected);
     }
+}
+
+#[test]
+fn a_search_path_of_many_kilobytes_is_read_whole() {
+    let scratch = tempfile::tempdir().unwrap();
+    let folders = (0..200).map(|package| format!("/opt/spack/{package:064}/lib")).collect::<Vec<_>>().join(":");
+    let flag = format!("-Wl,--enable-new-dtags,-rpath,{folders}");
+    cc(scratch.path(), &["-shared", "-xc", "/dev/null", &flag, "-o", "libspack.so"]);
+    let binary = Loader::new(&LiveHost::current()).binary(&scratch.path().join("libspack.so").into()).unwrap();
+    assert_eq!(binary.runpath, Some(folders));
+}
+
+#[test]
+fn a_hard_link_of_a_loaded_file_is_not_loaded_again() {
+    let scratch = tempfile::tempdir().unwrap();
+    let [first, second] = ["libt0.so", "libt1.so"].map(|name| scratch.path().canonicalize().unwrap().join(name));
+    fs::write(scratch.path().join("program.c"), PROGRAM).unwrap();
+    cc(scratch.path(), &["program.c", "-ldl", "-o", "program"]);
+    cc(scratch.path(), &["-shared", "-xc", "/dev/null", "-o", "libt0.so"]);
+    fs::hard_link(&first, &second).unwrap();
+    let real = Command::new(scratch.path().join("program")).arg(&second).env("LD_PRELOAD", &first).output().unwrap();
+    let maps = String::from_utf8(real.stdout).unwrap();
+    assert!(maps.contains("libt0.so") && !maps.contains("libt1.so"), "{maps}");
+
+    let host = LiveHost::current();
+    let loader = Loader::new(&host);
+    let variables = Variables::new(Os::Linux, [("LD_PRELOAD", &first)]);
+    let (mut process, _) = Process::start(&loader, &scratch.path().join("program").into(), variables);
+    let opened = process.open(&second.into(), &Place::ProgramFolder, ObjectId::default(), &DllSearch::Standard);
+    assert_eq!(*process.path(opened.object.unwrap()), first.into());
 }

@@ -45,7 +45,7 @@ fn family(file: &HostPath) -> String {
 }
 
 fn python_sources(replay: &Replay<'_>, package: &Distribution) -> String {
-    let record = replay.host.read_text(&package.metadata.join("RECORD")).unwrap_or_default();
+    let record = package.record_lines(replay.host, &[".py"]).unwrap_or_default();
     let files = record
         .lines()
         .filter_map(record_fields)
@@ -74,12 +74,8 @@ pub(crate) fn replay_all<'a>(python: &Replay<'a>, torch: Option<&Replay<'a>>) ->
     const THREADS: usize = 4;
     const LEAST_SHARE: usize = 16;
     let installed = python.inventory.packages;
-    // A namesake that is further back on `sys.path` is never imported.
-    let is_first = |package: &Distribution| {
-        installed.get(&package.name).is_some_and(|first| first.metadata.folder() == package.metadata.folder())
-    };
     let packages: Vec<_> =
-        installed.all.iter().filter(|package| is_judged_here(package) && is_first(package)).collect();
+        installed.all.iter().filter(|package| is_judged_here(package) && !installed.is_hidden(package)).collect();
     let judge = |share: &[&Distribution]| share.iter().filter_map(|package| replay(python, torch, package)).collect();
     let mut shares = packages.chunks(packages.len().div_ceil(THREADS).max(LEAST_SHARE));
     std::thread::scope(|scope| {

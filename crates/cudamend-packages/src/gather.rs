@@ -79,11 +79,10 @@ fn damaged(host: &dyn Host, packages: &Packages) -> BTreeMap<HostPath, Damage> {
 }
 
 fn damage_of(host: &dyn Host, packages: &Packages, package: &Distribution, module: Option<&str>) -> Option<Damage> {
-    let namesakes: Vec<_> = packages.all.iter().filter(|other| other.name == package.name).collect();
-    // One that is further back on `sys.path` is never imported, and of two in one folder either may be a leftover.
-    let counts = namesakes.iter().take_while(|other| other.metadata.folder() == namesakes[0].metadata.folder());
-    let all: Option<Vec<_>> = counts.map(|namesake| damage::find(host, namesake, module)).collect();
-    all?.pop().filter(|_| namesakes[0].metadata == package.metadata)
+    packages.get(&package.name).filter(|first| first.metadata == package.metadata)?;
+    // Of two in one folder, either may be a leftover.
+    let namesakes = packages.all.iter().filter(|other| other.name == package.name && !packages.is_hidden(other));
+    namesakes.map(|namesake| damage::find(host, namesake, module)).collect::<Option<Vec<_>>>()?.pop()
 }
 
 fn in_python(python: &Replay<'_>, imports: &[String]) -> Result<(Vec<Consumer>, Vec<SecondImport>), InventoryError> {
@@ -96,6 +95,7 @@ fn in_python(python: &Replay<'_>, imports: &[String]) -> Result<(Vec<Consumer>, 
 }
 
 pub fn gather(host: &dyn Host, subject: &Subject) -> Result<Facts, InventoryError> {
+    read_ahead::tables();
     let loader = Loader::new(host);
     let binary = subject.binary.as_ref().map(|named| native_program(&loader, named)).transpose()?;
     let environment = if binary.is_some() { None } else { python::find(host, subject.python.as_ref())? };

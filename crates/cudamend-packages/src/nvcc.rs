@@ -81,7 +81,7 @@ pub(crate) fn describe(replay: &mut Replay<'_>, builder: Builder) {
         lacks_setuptools: !is_own && replay.on_search_path("setuptools").is_none(),
         lacks_driver_link: is_own && !links("libcuda.so"),
         can_build: is_whole && (!is_own || links("libcudart.so")),
-        other_gccs: compilers::other_gccs(host, replay.variables()),
+        other_gccs: newest_host.map(|_| compilers::other_gccs(host, replay.variables())).unwrap_or_default(),
         newest_host: newest_host.filter(|_| !is_unchecked),
         nvcc,
         missing_headers,

@@ -1,10 +1,16 @@
 //! Reading, on other threads, what the replays will ask for. No answer depends on it.
 
-use cudamend_core::{HostPath, LibraryName};
+use cudamend_core::{HostPath, LibraryName, cuda};
 
 use crate::known;
 use cudamend_inventory::read::packages::nvidia_wheel;
 use cudamend_inventory::replay::Inventory;
+
+/// Parses the built-in tables, while the caller finds the interpreter.
+pub fn tables() {
+    static STARTED: std::sync::Once = std::sync::Once::new();
+    STARTED.call_once(|| drop(std::thread::Builder::new().spawn(|| (cuda::releases(), known::with_search()))));
+}
 
 pub fn during<T>(inventory: &Inventory<'_>, replays: impl FnOnce() -> T) -> T {
     std::thread::scope(|scope| {

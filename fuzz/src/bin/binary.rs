@@ -18,5 +18,5 @@ libfuzzer_sys::fuzz_target!(|file: &[u8]| {
     Process::start(&loader, &path, host.variables().clone());
     let (mut process, _) = Process::start(&loader, &HostPath::from("/bin/python"), host.variables().clone());
     let opened = process.open(&path, &Place::ProgramFolder, ObjectId::default(), &DllSearch::Standard);
-    process.unresolved(&opened, &|_| true);
+    process.unresolved(&opened, |_| true);
 });

@@ -116,7 +116,7 @@ impl Host for LiveHost {
     }
 
     fn locate(&self, path: &Path) -> Option<PathBuf> {
-        Some(Path::join(&self.current_dir, path))
+        Some(if path.is_absolute() { path.to_owned() } else { Path::join(&self.current_dir, path) })
     }
 
     fn real_path(&self, path: &Path) -> Option<HostPath> {

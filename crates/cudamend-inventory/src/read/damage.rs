@@ -3,10 +3,11 @@
 //! Sound packages have untidy RECORDs, and slim images drop files on purpose. So a lost module counts only where the
 //! package's own import leads to it, or where much of the package is lost.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::ErrorKind;
 
 use cudamend_core::{Host, HostPath};
+use foldhash::HashSet;
 use memchr::memmem;
 
 use super::imports::imported_by;
@@ -22,7 +23,7 @@ pub fn find(host: &dyn Host, package: &Distribution, module: Option<&str>) -> Op
     let damage = |path: &str, kind| {
         Some(Damage { module: path.split('/').next().unwrap_or_default().to_owned(), file: site.join(path), kind })
     };
-    let Some(record) = host.read_text(&package.metadata.join("RECORD")) else {
+    let Some(record) = package.record_lines(host, &[".py,", host.os().pick(".so,", ".pyd,")]) else {
         // A checkout's metadata lies beside its sources, which may be laid out in any way.
         let is_installed = site.name().ends_with("-packages");
         let start = format!("{}/__init__.py", module.filter(|&module| is_installed && module == package.name)?);
@@ -42,8 +43,10 @@ pub fn find(host: &dyn Host, package: &Distribution, module: Option<&str>) -> Op
         }
     }
 
-    let is_its = |path: &&str| starts.iter().any(|start| path.starts_with(start.trim_end_matches("__init__.py")));
-    let near: Vec<_> = files.keys().copied().filter(is_its).filter(|path| path.matches('/').count() <= DEPTH).collect();
+    let folders: Vec<_> = starts.iter().map(|start| start.trim_end_matches("__init__.py")).collect();
+    let is_its = |path: &&str| folders.iter().any(|folder| path.starts_with(folder));
+    let is_near = |path: &&str| path.bytes().filter(|&byte| byte == b'/').count() <= DEPTH;
+    let near: Vec<_> = files.keys().copied().filter(is_its).filter(is_near).collect();
     let lost = lost_of(host, &site, &near);
     let most = lost.keys().next().filter(|_| lost.len() * 10 > near.len());
     let kernels = lost.keys().find(|path| path.split_once('/').is_some_and(|(_, name)| name.starts_with("_C.")));
@@ -53,13 +56,14 @@ pub fn find(host: &dyn Host, package: &Distribution, module: Option<&str>) -> Op
 
 /// The sources and compiled modules of a RECORD, less its tests, each with whether it should hold anything.
 fn modules_in(record: &str) -> BTreeMap<&str, bool> {
-    // Most lines are headers and data, so the modules are searched for and the lines not gone through.
-    let ends = [".py,", ".so,", ".pyd,"].into_iter().flat_map(|end| memmem::find_iter(record.as_bytes(), end));
-    let lines = ends.filter_map(|at| record[record[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next());
-    let files = lines.filter_map(|line| Some((line.split_once(',')?.0, !line.ends_with(",0") && !line.ends_with(','))));
+    let is_filled = |line: &str| !line.ends_with(",0") && !line.ends_with(',');
+    let files = record.lines().filter_map(|line| Some((line.split_once(',')?.0, is_filled(line))));
+    let test = memmem::Finder::new("test");
     let is_module = |path: &str| {
         let is_compiled = || (path.ends_with(".so") || path.ends_with(".pyd")) && !path.contains("/lib");
-        (path.ends_with(".py") || is_compiled()) && !path.contains("test") && !path.starts_with(['.', '"'])
+        (path.ends_with(".py") || is_compiled())
+            && test.find(path.as_bytes()).is_none()
+            && !path.starts_with(['.', '"'])
     };
     files.filter(|(path, _)| is_module(path)).collect()
 }

@@ -17,7 +17,7 @@ pub fn hook_settings(host: &dyn Host, site: &HostPath) -> Result<hook::Settings,
 pub fn active_entries(
     host: &dyn Host,
     environment: Option<&Environment>,
-    host_driver: impl Fn() -> Option<Version>,
+    host_driver: impl FnOnce() -> Option<Version>,
 ) -> Result<(Vec<hook::Entry>, Vec<StaleRepair>), FormatError> {
     let is_disabled = hook::is_disabled(host.variables());
     let Some(python) =
@@ -25,12 +25,13 @@ pub fn active_entries(
     else {
         return Ok(Default::default());
     };
+    let host_driver = std::cell::LazyCell::new(host_driver);
     let (mut active, mut stale) = (Vec::new(), Vec::<StaleRepair>::new());
     for entry in hook_settings(host, &python.site)?.entries {
         let made_for = hook::resolve(&python.site, &entry.made_for);
         let gone = [made_for.clone()].into_iter().chain(entry.targets(&python.site)).find(|path| !host.exists(path));
         let package_changed = gone.as_ref() == Some(&made_for);
-        let driver = entry.host_driver.and_then(|_| host_driver());
+        let driver = entry.host_driver.and_then(|_| host_driver.clone());
         let acts = entry.acts_on(driver.as_ref());
         let former_driver = entry.host_driver.filter(|_| !acts && driver.is_some() && gone.is_none());
         let gone =

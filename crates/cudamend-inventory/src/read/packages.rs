@@ -1,7 +1,9 @@
 //! Installed packages, from their `.dist-info` folders: their libraries, and the NVIDIA wheels that they ask for.
 
 use std::collections::BTreeMap;
+use std::io::Read;
 
+use cudamend_core::host::TEXT_LIMIT;
 use cudamend_core::requirement::{normalised, parse_requirement, range_of, satisfies};
 use cudamend_core::{Component, Host, HostPath, LibraryName, Version};
 use pep440_rs::Operator;
@@ -57,15 +59,40 @@ impl Distribution {
         (!name.starts_with('~')).then(|| Self { name, version, metadata: metadata.clone(), libraries: Vec::new() })
     }
 
+    /// The lines of its RECORD that hold one of `markers`. A RECORD can have 15,000, of which few are wanted, so it is
+    /// searched a block at a time and not gone through.
+    pub fn record_lines(&self, host: &dyn Host, markers: &[&str]) -> Option<String> {
+        const BLOCK: u64 = 32 << 10;
+        let file = self.metadata.join("RECORD");
+        let mut record = host.open(&file)?.take(TEXT_LIMIT);
+        tracing::debug!("read {file}");
+        let (mut block, mut lines) = (Vec::with_capacity(2 * BLOCK as usize), Vec::new());
+        loop {
+            let count = record.by_ref().take(BLOCK).read_to_end(&mut block).ok()?;
+            let is_last = (count as u64) < BLOCK;
+            // What has no line break in a whole block is no path.
+            let end = memchr::memrchr(b'\n', &block).filter(|_| !is_last).map_or(block.len(), |end| end + 1);
+            for marker in markers {
+                let mut rest = &block[..end];
+                let finder = memchr::memmem::Finder::new(marker);
+                while let Some(at) = finder.find(rest) {
+                    let start = memchr::memrchr(b'\n', &rest[..at]).map_or(0, |end| end + 1);
+                    let end = memchr::memchr(b'\n', &rest[at..]).map_or(rest.len(), |length| at + length);
+                    lines.extend_from_slice(&rest[start..end]);
+                    lines.push(b'\n');
+                    rest = &rest[end..];
+                }
+            }
+            if is_last {
+                return Some(encoding_rs::UTF_8.decode(&lines).0.into_owned());
+            }
+            block.drain(..end);
+        }
+    }
+
     fn read_libraries(&mut self, host: &dyn Host) {
-        let record = host.read(&self.metadata.join("RECORD")).unwrap_or_default();
-        let markers: &[&str] = host.os().pick(&[".so"], &[".dll,", ".pyd,"]);
-        // A RECORD can have 15,000 lines, of which a dozen are libraries.
-        for at in markers.iter().flat_map(|marker| memchr::memmem::find_iter(&record, marker)) {
-            let start = memchr::memrchr(b'\n', &record[..at]).map_or(0, |end| end + 1);
-            let end = memchr::memchr(b'\n', &record[at..]).map_or(record.len(), |length| at + length);
-            let line = String::from_utf8_lossy(&record[start..end]);
-            let Some((path, hash, size)) = record_fields(&line) else { continue };
+        let record = self.record_lines(host, host.os().pick(&[".so"], &[".dll,", ".pyd,"])).unwrap_or_default();
+        for (path, hash, size) in record.lines().filter_map(record_fields) {
             let path = self.metadata.folder().join(path).tidied();
             if LibraryName::new(path.name()).os() == Some(host.os())
                 && self.libraries.last().is_none_or(|last| last.path != path)
@@ -133,6 +160,11 @@ impl Packages {
                 distribution.libraries.push(Recorded { path, hash: String::new(), size: None });
             }
         }
+    }
+
+    /// Whether a namesake comes earlier on `sys.path`, so that this one is never imported.
+    pub fn is_hidden(&self, package: &Distribution) -> bool {
+        self.get(&package.name).is_some_and(|first| first.metadata.parent() != package.metadata.parent())
     }
 
     pub fn get(&self, name: &str) -> Option<&Distribution> {

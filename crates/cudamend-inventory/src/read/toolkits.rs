@@ -116,9 +116,14 @@ pub fn find(loader: &Loader<'_>, environment: Option<&Environment>) -> Vec<(Tool
     let mut seen = BTreeSet::new();
     let layouts = layouts(loader, environment).into_iter();
     layouts
-        .filter(|layout| loader.host.real_path(&layout.root).is_some_and(|real| seen.insert(real)))
+        .filter(|layout| real_if_there(loader, &layout.root).is_some_and(|real| seen.insert(real)))
         .filter_map(|layout| read(loader, layout))
         .collect()
+}
+
+/// Most of what is asked for is not there, which one system call tells.
+fn real_if_there(loader: &Loader<'_>, path: &HostPath) -> Option<HostPath> {
+    loader.host.exists(path).then(|| loader.host.real_path(path))?
 }
 
 /// The whole toolkits in the environment's own store and in the user's.
@@ -176,7 +181,7 @@ fn layouts(loader: &Loader<'_>, environment: Option<&Environment>) -> Vec<Layout
             .filter_map(|(name, _)| variables.path(name)),
     );
     let nvcc = host.os().program("nvcc");
-    let with_nvcc = variables.paths("PATH").into_iter().filter_map(|folder| host.real_path(&folder.join(&nvcc)));
+    let with_nvcc = variables.paths("PATH").into_iter().filter_map(|folder| real_if_there(loader, &folder.join(&nvcc)));
     named.extend(with_nvcc.map(|nvcc| nvcc.folder().folder()));
     // The first story's variables name files deep inside a toolkit.
     let deep =
@@ -243,7 +248,8 @@ pub fn cudnn_in_header(host: &dyn Host, header: &HostPath) -> Option<Version> {
 fn read(loader: &Loader<'_>, layout: Layout) -> Option<(Toolkit, Vec<HostPath>)> {
     let (host, Layout { root, origin, .. }) = (loader.host, &layout);
     let mut seen = BTreeSet::new();
-    let folders = layout.libraries.iter().filter(|folder| host.real_path(folder).is_some_and(|real| seen.insert(real)));
+    let folders =
+        layout.libraries.iter().filter(|folder| real_if_there(loader, folder).is_some_and(|real| seen.insert(real)));
     let files: Vec<_> = folders.flat_map(|folder| libraries_in(host, folder)).collect();
     let named = |stem: &str| {
         files.iter().filter(|file| LibraryName::new(file.name()).stem().eq_ignore_ascii_case(stem)).collect::<Vec<_>>()

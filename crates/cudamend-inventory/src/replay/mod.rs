@@ -59,6 +59,16 @@ pub fn is_torch_symbol(symbol: &str) -> bool {
         || symbol.starts_with("aoti_torch_")
 }
 
+fn is_of_cuda(symbol: &[u8]) -> bool {
+    // Most symbols are C++'s, so the cheap test comes first.
+    matches!(symbol, [b'c', b'u', ..] | [b'n', b'v' | b'c', ..] | [b'_', b'_', b'n', b'v', ..])
+        && str::from_utf8(symbol).ok().and_then(component_of_symbol).is_some()
+}
+
+fn is_of_cuda_or_torch(symbol: &[u8]) -> bool {
+    is_of_cuda(symbol) || str::from_utf8(symbol).is_ok_and(is_torch_symbol)
+}
+
 pub fn step(host: &dyn Host, place: &Place, path: HostPath) -> Step {
     Step { place: place.clone(), seen: if host.is_file(&path) { Seen::Found } else { Seen::Absent }, path }
 }
@@ -279,9 +289,9 @@ impl<'a> Replay<'a> {
         let name = file.as_ref().map_or(&search.name, |file| &file.name);
         let is_same = |load: &&mut Load| {
             // A wheel's private copy is loaded beside the usual one, whatever its soname.
-            let is_private = search.name.is_private_copy() || load.search.name.is_private_copy();
+            let is_private = || search.name.is_private_copy() || load.search.name.is_private_copy();
             load.search.name.is(search.name.as_str())
-                || (!is_private && load.file.as_ref().is_some_and(|known| known.name == *name))
+                || (load.file.as_ref().is_some_and(|known| known.name == *name) && !is_private())
         };
         let load = || Load { search: search.clone(), stage, file: file.clone(), brought_by: None };
         // A copy that the package opened by its path does not serve where another had taken the name.
@@ -304,14 +314,9 @@ impl<'a> Replay<'a> {
         if self.host.os().is_windows() && !is_add_on {
             return Vec::new();
         }
-        let wanted = |symbol: &[u8]| match symbol {
-            [b'c', b'u', ..] | [b'n', b'v' | b'c', ..] | [b'_', b'_', b'n', b'v', ..] => {
-                str::from_utf8(symbol).ok().and_then(component_of_symbol).is_some()
-            }
-            _ => is_add_on && str::from_utf8(symbol).is_ok_and(is_torch_symbol),
-        };
+        let wanted = if is_add_on { is_of_cuda_or_torch } else { is_of_cuda };
         let mut lacks = Vec::<Lack>::new();
-        for what in self.process.unresolved(opened, &wanted) {
+        for what in self.process.unresolved(opened, wanted) {
             let group =
                 |what: &Unresolved| (what.requester.clone(), what.library.clone(), component_of_symbol(&what.symbol));
             match lacks.iter_mut().find(|lack| group(&lack.what) == group(&what)) {
