@@ -13,6 +13,7 @@ mod derive;
 mod interpreter;
 mod libraries;
 mod pattern;
+mod phrases;
 #[cfg(test)]
 mod samples;
 mod scan;

@@ -2,16 +2,11 @@
 
 use std::ops::Range;
 
-use aho_corasick::automaton::{Automaton, StateID};
-use aho_corasick::dfa::DFA;
-use aho_corasick::{Anchored, PatternID};
-
-use crate::anchors::counts;
 use crate::catalogue::{CATALOGUE, Meaning};
+use crate::phrases::{LONGEST_SPAN, Phrases};
 
 /// A longer line is taken in pieces, which overlap by more than any phrase.
 const PIECE_BYTES: usize = 2048;
-const PIECE_OVERLAP: usize = 128;
 /// How many lines that differ only in their numbers and punctuation are looked at.
 const LOOKS_PER_SHAPE: u8 = 8;
 const SHAPE_BITS: u32 = 14;
@@ -19,13 +14,17 @@ const SHAPE_BITS: u32 = 14;
 /// phrase gets this many looks, and one more for each such stretch.
 const LOOKS_PER_PHRASE: usize = 64;
 const BYTES_PER_FURTHER_LOOK: usize = 32 << 20;
-/// Each step of an automaton waits for the one before, so this many parts of a text are walked side by side.
-const LANES: usize = 8;
+/// A log of ever new prose has hundreds of such phrases. Past this many looks in all, with one more for each such
+/// stretch, only a phrase that has hardly been seen gets another.
+const LOOKS_IN_ALL: usize = 1024;
+const BYTES_PER_FURTHER_LOOK_IN_ALL: usize = 1 << 20;
+const LOOKS_PER_PHRASE_AFTER_ALL: usize = 2;
 
 pub struct Sieve {
-    phrases: DFA,
+    phrases: Phrases,
     /// How often each phrase has had a line looked at.
     looks: Vec<usize>,
+    all_looks: usize,
     /// The shapes of recent lines, and how often each was seen. A new shape takes the place of an old one.
     shapes: Vec<(u64, u8)>,
     bytes_sifted: usize,
@@ -53,10 +52,10 @@ impl Sieve {
         // Clues are on almost every line; the start, the end and the lines around a match hold enough of them.
         let forms = CATALOGUE.forms.iter().enumerate().filter(|(_, form)| !matches!(form.meaning, Meaning::Clue(_)));
         let phrases = CATALOGUE.anchors.rarest_phrases(forms.map(|(index, _)| index));
-        let automaton = DFA::builder().ascii_case_insensitive(true).prefilter(false).build(&phrases);
         Self {
-            phrases: automaton.expect("the built-in phrases fit an automaton"),
+            phrases: Phrases::new(&phrases),
             looks: vec![0; phrases.len()],
+            all_looks: 0,
             shapes: vec![(0, 0); 1 << SHAPE_BITS],
             bytes_sifted: 0,
         }
@@ -70,40 +69,6 @@ impl Sieve {
         *looks <= LOOKS_PER_SHAPE
     }
 
-    /// A phrase that ends in this state and has looks left.
-    fn live_phrase(&self, state: StateID) -> Option<PatternID> {
-        let allowance = LOOKS_PER_PHRASE + self.bytes_sifted / BYTES_PER_FURTHER_LOOK;
-        let mut ending = (0..self.phrases.match_len(state)).map(|index| self.phrases.match_pattern(state, index));
-        ending.find(|&phrase| self.looks[phrase] < allowance)
-    }
-
-    /// Where such phrases end, in order.
-    fn phrase_ends(&self, mut text: Vec<u8>) -> Vec<(usize, StateID)> {
-        let stride = text.len().div_ceil(LANES);
-        let length = stride + PIECE_OVERLAP;
-        text.resize(stride * LANES + PIECE_OVERLAP, b'\n');
-        let lanes: [&[u8]; LANES] = std::array::from_fn(|lane| &text[lane * stride..][..length]);
-        let mut states = [self.phrases.start_state(Anchored::No).expect("the automaton is not anchored"); LANES];
-        let mut ends = Vec::new();
-        for at in 0..length {
-            let mut has_match = false;
-            for (state, lane) in states.iter_mut().zip(lanes) {
-                // White space is stepped over with no branch, since one on every space would be mispredicted.
-                let next = self.phrases.next_state(Anchored::No, *state, lane[at]);
-                *state = std::hint::select_unpredictable(counts(lane[at]), next, *state);
-                has_match |= self.phrases.is_special(*state);
-            }
-            if has_match {
-                let is_live = |state| self.phrases.is_match(state) && self.live_phrase(state).is_some();
-                let each =
-                    states.into_iter().enumerate().filter(|&(lane, state)| counts(lanes[lane][at]) && is_live(state));
-                ends.extend(each.map(|(lane, state)| (lane * stride + at, state)));
-            }
-        }
-        ends.sort_unstable();
-        ends
-    }
-
     /// The lines that start in `within` and may hold a match, in order.
     pub fn suspects(&mut self, text: &[u8], within: Range<usize>) -> Vec<Range<usize>> {
         self.bytes_sifted += within.len();
@@ -112,7 +77,7 @@ impl Sieve {
             let piece = &text[start..text.len().min(start + PIECE_BYTES)];
             let (length, step) = match memchr::memchr2(b'\n', b'\r', piece) {
                 Some(length) => (length, length + 1),
-                None => (piece.len(), PIECE_BYTES - PIECE_OVERLAP),
+                None => (piece.len(), PIECE_BYTES - LONGEST_SPAN),
             };
             if self.is_fresh(&piece[..length]) {
                 // Nothing stands between the lines, so that a phrase is found across a fold.
@@ -121,14 +86,40 @@ impl Sieve {
             }
             start += step;
         }
+        let per_phrase = LOOKS_PER_PHRASE + self.bytes_sifted / BYTES_PER_FURTHER_LOOK;
+        let in_all = LOOKS_IN_ALL + self.bytes_sifted / BYTES_PER_FURTHER_LOOK_IN_ALL;
         let mut suspects = Vec::new();
-        for (at, state) in self.phrase_ends(joined) {
-            let Some((_, line)) = fresh.get(fresh.partition_point(|&(end, _)| end <= at)) else { break };
-            if let Some(phrase) = self.live_phrase(state).filter(|_| suspects.last() != Some(line)) {
+        self.phrases.find(&joined, |at, ending| {
+            let allowance = if self.all_looks < in_all { per_phrase } else { LOOKS_PER_PHRASE_AFTER_ALL };
+            let Some(&phrase) = ending.iter().find(|&&phrase| self.looks[phrase] < allowance) else { return };
+            let line = fresh.get(fresh.partition_point(|&(end, _)| end <= at)).map(|(_, line)| line);
+            if let Some(line) = line.filter(|&line| suspects.last() != Some(line)) {
                 self.looks[phrase] += 1;
+                self.all_looks += 1;
                 suspects.push(line.clone());
             }
-        }
+        });
         suspects
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn prose_that_uses_up_the_looks_leaves_some_for_a_new_phrase() {
+        let words = "load open find found cannot later than need match exist build valid range update system remote \
+            source where wheel engine plugin visible present another module";
+        let mut sieve = Sieve::new();
+        let mut looks = 0;
+        for (line, word) in words.split(' ').cycle().take(1500).enumerate() {
+            let unlike: String = format!("{line:b}").replace('0', "q").replace('1', "z");
+            let line = format!("{unlike} {word}");
+            looks += sieve.suspects(line.as_bytes(), 0..line.len()).len();
+        }
+        assert!((LOOKS_IN_ALL..LOOKS_IN_ALL + 50).contains(&looks), "{looks}");
+        let fault = b"CUDA_ERROR_STUB_LIBRARY";
+        assert_eq!(sieve.suspects(fault, 0..fault.len()).len(), 1);
     }
 }
