@@ -1,7 +1,7 @@
 //! What a project asks for, whichever files it says it in.
 
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use cudamend_core::Location;
 use pep440_rs::{Operator, Version, VersionSpecifiers};
@@ -122,6 +122,13 @@ pub struct Index {
     pub url: Written,
     pub kind: IndexKind,
     pub name: Option<Written>,
+}
+
+impl Index {
+    /// The folder that it names, if it is one of wheels and no address.
+    pub fn folder(&self, root: &Path) -> Option<PathBuf> {
+        (self.kind == IndexKind::Links && !self.url.text.contains("://")).then(|| root.join(&self.url.text))
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use cudamend_core::{Host, listed};
 use cudamend_diagnosis::cure::PackageChange;
 use cudamend_inventory::facts::{Facts, Python};
-use cudamend_store::{CondaOffer, CondaRequest, Store, StoreError};
+use cudamend_store::{CondaChange, CondaOffer, CondaRequest, Store, StoreError};
 
 use crate::journal::{Changes, exists};
 use crate::session::Work;
@@ -44,12 +44,12 @@ pub fn offer(
 pub fn action(offer: &CondaOffer) -> Action {
     const NAMED: usize = 6;
     // Whatever is replaced or removed is always named. What is only added may be counted.
-    let lines = offer.changes();
-    let is_named = |&(index, line): &(usize, &String)| {
-        index < NAMED || line.contains(" in place of ") || line.starts_with("no more")
+    let changes = offer.changes();
+    let is_named = |&(index, change): &(usize, &CondaChange)| {
+        index < NAMED || !matches!(change, CondaChange::Arrives { in_place_of: None, .. })
     };
-    let mut named: Vec<_> = lines.iter().enumerate().filter(is_named).map(|(_, line)| line.clone()).collect();
-    named.extend((named.len() < lines.len()).then(|| format!("{} more", lines.len() - named.len())));
+    let mut named: Vec<_> = changes.iter().enumerate().filter(is_named).map(|(_, change)| change.to_string()).collect();
+    named.extend((named.len() < changes.len()).then(|| format!("{} more", changes.len() - named.len())));
     let summary = format!("installs, from {}: {}", listed(offer.channels()), listed(named));
     let licences = vec![format!("each package's own: {}", listed(offer.licences()))];
     Action { licences, ..Action::downloading(summary, Some(offer.download_bytes())) }
@@ -102,6 +102,6 @@ impl Work<'_> {
         history.extend(offer.history_entry(&jiff::Timestamp::now().strftime("%F %T").to_string()).bytes());
         fs_err::write(staging.join("history"), history)?;
         changes.insert(prefix.join(HISTORY), Some(staging.join("history")));
-        self.journal.apply(&changes, offer.changes().iter().map(|line| format!("conda: {line}")).collect())
+        self.journal.apply(&changes, offer.changes().iter().map(|change| format!("conda: {change}")).collect())
     }
 }

@@ -7,7 +7,7 @@ use cudamend_core::formats::store::user_store;
 use cudamend_core::host::LiveHost;
 use cudamend_core::install::Install;
 use cudamend_core::requirement::range_of;
-use cudamend_core::{Host, HostPath, Version, child, listed};
+use cudamend_core::{HostPath, Version, child, listed};
 use cudamend_inventory::facts::Python;
 use cudamend_inventory::read::python::interpreter_in;
 use cudamend_packages::known;
@@ -50,8 +50,7 @@ impl Drop for Made {
 }
 
 fn make_venv(host: &LiveHost, base: &Path, prefix: &Path) -> Result<(), RepairError> {
-    // A version manager's shim is on PATH even where the program behind it is not.
-    let uv = host.which(host.variables(), "uv").filter(|uv| host.run(uv, &["--version"]).is_some());
+    let uv = cudamend_store::find_uv(host);
     let mut command = host.command(uv.as_deref().unwrap_or(base));
     match uv {
         Some(_) => command.args(["venv", "--no-project", "--allow-existing", "--python"]).arg(base),

@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to cudamend: its API may change in any release.
 
+mod conda_client;
 mod conda_environment;
 mod download;
 mod error;
@@ -17,10 +18,10 @@ mod upkeep;
 mod vendors;
 mod wheelhouse;
 
-pub use conda_environment::{CondaOffer, CondaRequest};
+pub use conda_environment::{CondaChange, CondaOffer, CondaRequest};
 pub use download::Patience;
 pub use error::{StoreError, with_advice};
-pub use installer::{Installer, Pin, Resolution, Sources, Wheels};
+pub use installer::{Installer, Pin, Resolution, Sources, Wheels, find_uv};
 pub use local::LocalFile;
 pub use offer::Offer;
 pub use store::{Store, may_write, users_toolkit_name};

@@ -208,7 +208,7 @@ impl Store {
         let mut remotes = offer.download.remotes();
         let count = remotes.len();
         remotes.extend(offer.compiler.iter().map(|package| &package.remote));
-        let files = self.download(&remotes, progress)?;
+        let files = self.download(&remotes, &self.downloads_folder(), progress)?;
         let (own, compilers) = files.split_at(count);
         let (mut tree, unpacked) = (scratch.join("tree"), scratch.join("packages"));
         let mut packages = offer.entry.packages.clone();
@@ -239,14 +239,19 @@ impl Store {
         Ok(packages)
     }
 
-    fn download(&self, remotes: &[&Remote], progress: &dyn Progress) -> Result<Vec<PathBuf>, StoreError> {
+    pub(crate) fn download(
+        &self,
+        remotes: &[&Remote],
+        folder: &Path,
+        progress: &dyn Progress,
+    ) -> Result<Vec<PathBuf>, StoreError> {
         let (total, mut done, mut files) = (remotes.iter().map(|remote| remote.size).sum(), 0, Vec::new());
         if !remotes.is_empty() {
             progress.step("downloading");
         }
         for remote in remotes {
             let on_bytes = |bytes| progress.bytes(done + bytes, total);
-            files.push(self.network()?.fetch(remote, &self.downloads_folder(), &on_bytes)?);
+            files.push(self.network()?.fetch(remote, folder, &on_bytes)?);
             done += remote.size;
             progress.bytes(done, total);
         }
@@ -254,11 +259,7 @@ impl Store {
     }
 
     pub(crate) fn check_space(&self, needed: u64) -> Result<(), StoreError> {
-        match fs4::available_space(&self.root) {
-            Ok(free) if free < needed => Err(StoreError::NoSpace { folder: self.root.clone(), free, needed }),
-            // Some network file systems cannot say.
-            _ => Ok(()),
-        }
+        check_space_in(&self.root, needed)
     }
 
     pub(crate) fn lock(&self, progress: &dyn Progress) -> io::Result<FolderLock> {
@@ -306,6 +307,14 @@ fn installed_wheels(site: &Path) -> io::Result<BTreeSet<String>> {
 /// About how much room downloads take once they are unpacked. The compiler, which is small, packs better than the libraries.
 pub(crate) fn unpacked_bytes(packed: u64) -> u64 {
     packed.saturating_mul(3).saturating_add(packed.min(200_000_000) * 2)
+}
+
+pub(crate) fn check_space_in(folder: &Path, needed: u64) -> Result<(), StoreError> {
+    match fs4::available_space(folder) {
+        Ok(free) if free < needed => Err(StoreError::NoSpace { folder: folder.to_owned(), free, needed }),
+        // Some network file systems cannot say.
+        _ => Ok(()),
+    }
 }
 
 /// Whether this user may write in `folder`, or make it.

@@ -32,7 +32,7 @@ pub struct Mending {
     pub constraints: Vec<String>,
     /// Repositories, archives and folders, as pip takes them.
     pub sources: Vec<SourcePackage>,
-    /// Indexes other than PyTorch's that the project names.
+    /// Indexes other than PyTorch's that the project names, less those whose address holds a variable.
     pub indexes: Vec<cudamend_project::Index>,
     /// conda's requirements that the tables do not know, so that pip is not asked for them.
     pub conda_only: Vec<String>,
@@ -193,7 +193,7 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
         .steps
         .iter()
         .flat_map(|step| &step.indexes)
-        .filter(|index| !is_pytorchs(&index.url.text))
+        .filter(|index| !is_pytorchs(&index.url.text) && !index.url.text.contains('$'))
         .cloned()
         .collect();
     let (changes, cautions) = (reviser.changes, distinct(reviser.cautions));

@@ -3,25 +3,21 @@
 mod settings;
 
 use std::collections::BTreeSet;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fmt, io};
 
 use cudamend_core::{CudaVersion, Host, distinct, listed};
-use rattler::package_cache::PackageCache;
 use rattler_conda_types::{Channel, MatchSpec, Matches, PrefixRecord, RepoDataRecord, Subdir};
-use rattler_repodata_gateway::fetch::CacheAction;
-use rattler_repodata_gateway::{ChannelConfig, Gateway, RepoData, SourceConfig};
+use rattler_repodata_gateway::RepoData;
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
-use rattler_virtual_packages::{Archspec, Cuda, LibC, Linux, VirtualPackage, Windows};
 use url::Url;
 
 use self::settings::{Settings, name_of, specification};
-use crate::download::{Remote, without_secrets};
-use crate::error::root_cause;
-use crate::store::unpacked_bytes;
+use crate::download::without_secrets;
+use crate::store::{check_space_in, unpacked_bytes};
 use crate::vendors::VENDORS;
-use crate::{Progress, Store, StoreError};
+use crate::{Progress, Store, StoreError, conda_client};
 
 /// What to change in an environment, or to put into one that does not exist yet.
 pub struct CondaRequest<'a> {
@@ -48,6 +44,24 @@ pub struct CondaOffer {
     staying: Vec<PrefixRecord>,
 }
 
+/// What happens to one package. A build is a version with its build string.
+pub enum CondaChange {
+    Arrives { name: String, build: String, in_place_of: Option<String> },
+    Goes { name: String, build: String },
+}
+
+impl fmt::Display for CondaChange {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Arrives { name, build, in_place_of: None } => write!(formatter, "{name} {build}"),
+            Self::Arrives { name, build, in_place_of: Some(old) } => {
+                write!(formatter, "{name} {build} in place of {old}")
+            }
+            Self::Goes { name, build } => write!(formatter, "no more {name} {build}"),
+        }
+    }
+}
+
 fn name(record: &RepoDataRecord) -> &str {
     record.package_record.name.as_normalized()
 }
@@ -63,25 +77,12 @@ fn channel_of(record: &RepoDataRecord) -> Option<Url> {
     record.url.join("..").ok().filter(|_| is_in_channel)
 }
 
-fn virtual_packages(driver_level: Option<CudaVersion>) -> impl Iterator<Item = VirtualPackage> {
-    let newest = || Some(cudamend_core::cuda::releases().last()?.cuda);
-    let cuda = driver_level.or_else(newest).and_then(|level| level.to_string().parse().ok());
-    let packages = [
-        if cfg!(windows) { Some(VirtualPackage::Win(Windows { version: None })) } else { Some(VirtualPackage::Unix) },
-        Linux::current().ok().flatten().map(VirtualPackage::Linux),
-        LibC::current().ok().flatten().map(VirtualPackage::LibC),
-        Some(VirtualPackage::Archspec(Archspec::current())),
-        cuda.map(|version| VirtualPackage::Cuda(Cuda { version })),
-    ];
-    packages.into_iter().flatten()
-}
-
 fn any_version(wish: &MatchSpec) -> Option<MatchSpec> {
     specification(name_of(wish)).ok()
 }
 
 /// Adds to `granted` those of `wishes` that go with it. They are halved, since mostly all do.
-fn grant(wishes: &[MatchSpec], granted: &mut Vec<MatchSpec>, solves: &dyn Fn(Vec<MatchSpec>) -> bool) {
+fn grant(wishes: &[MatchSpec], granted: &mut Vec<MatchSpec>, solves: &mut dyn FnMut(Vec<MatchSpec>) -> bool) {
     match wishes {
         [] => {}
         _ if solves([granted, wishes].concat()) => granted.extend_from_slice(wishes),
@@ -95,10 +96,7 @@ impl Store {
         let network = self.network()?;
         let first = channels.first().ok_or_else(|| StoreError::Lacking("conda's settings name no channel".into()))?;
         let may_fetch = channels.iter().all(|url| network.may_reach(url));
-        let cache_action = if may_fetch { CacheAction::CacheOrFetch } else { CacheAction::ForceCacheOnly };
-        let default = SourceConfig { cache_action, ..SourceConfig::default() };
-        let gateway = Gateway::builder().with_client(network.client.clone()).with_cache_dir(self.index_folder()?);
-        let gateway = gateway.with_channel_config(ChannelConfig { default, ..Default::default() }).finish();
+        let gateway = conda_client::gateway(network, &self.index_folder()?, may_fetch);
         let subdirs: Vec<_> = Subdir::current().into_iter().chain([Subdir::NoArch]).collect();
         let query = async || {
             let channels = channels.iter().cloned().map(Channel::from_url);
@@ -138,30 +136,32 @@ impl Store {
         let channels = settings.channels(in_use.chain(records.is_empty().then(|| VENDORS.conda_channel.clone())));
         let wishes = parse(request.wishes.to_vec()).map_err(StoreError::Lacking)?;
         let names: Vec<_> = wishes.iter().filter_map(any_version).collect();
-        let index = self.read_channels(&channels, &[keeping(true)?, names].concat())?;
+        let (mut all, needed) = (keeping(true)?, keeping(false)?);
+        let index = self.read_channels(&channels, &[all.clone(), names].concat())?;
+        let newest = || Some(cudamend_core::cuda::releases().last()?.cuda);
+        let machine = conda_client::virtual_packages(request.driver_level.or_else(newest));
         let solve = |specs| {
             resolvo::Solver.solve(SolverTask {
                 specs,
                 constraints: constraints.clone(),
                 locked_packages: records.clone(),
                 pinned_packages: records.iter().copied().filter(|record| name(record) == "python").collect(),
-                virtual_packages: virtual_packages(request.driver_level).map(Into::into).collect(),
+                virtual_packages: machine.clone(),
                 channel_priority: settings.priority(),
                 timeout: Some(Duration::from_secs(300)),
                 ..SolverTask::from_iter(index.iter().map(|repodata| repodata.iter()))
             })
         };
-        let (mut all, needed, mut left_out) = (keeping(true)?, keeping(false)?, Vec::new());
         // An export from another channel has hundreds of versions that this one lacks, and those need no solve.
         let is_offered = |wish: &MatchSpec| index.iter().flat_map(RepoData::iter).any(|record| wish.matches(record));
         let as_offered =
             |wish: &MatchSpec| [Some(wish.clone()), any_version(wish)].into_iter().flatten().find(is_offered);
         let offered: Vec<_> = wishes.iter().filter_map(as_offered).collect();
-        grant(&offered, &mut all, &|specs| solve(specs).is_ok());
-        left_out.extend(
-            wishes.iter().map(name_of).filter(|name| all.iter().all(|own| name_of(own) != *name)).map(str::to_owned),
-        );
-        let solved = solve(all).or_else(|_| solve(needed)).map_err(|error| {
+        let mut solved = None;
+        grant(&offered, &mut all, &mut |specs| solve(specs).map(|solution| solved = Some(solution)).is_ok());
+        let left_out = wishes.iter().map(name_of).filter(|name| all.iter().all(|own| name_of(own) != *name));
+        let left_out = left_out.map(str::to_owned).collect();
+        let solved = solved.map_or_else(|| solve(all).or_else(|_| solve(needed)), Ok).map_err(|error| {
             let why = error.to_string().lines().take(8).collect::<Vec<_>>().join("\n");
             StoreError::Lacking(format!("conda's channels and pins allow no {}: {why}", listed(request.specifications)))
         })?;
@@ -184,22 +184,10 @@ impl Store {
         progress: &dyn Progress,
     ) -> Result<PathBuf, StoreError> {
         let (network, tree, total) = (self.network()?, scratch.join("tree"), offer.download_bytes());
-        let needed = total + unpacked_bytes(total);
-        if let Some(free) = fs4::available_space(scratch).ok().filter(|&free| free < needed) {
-            return Err(StoreError::NoSpace { folder: offer.prefix.clone(), free, needed });
-        }
-        progress.step("downloading");
-        let (mut done, mut local) = (0, Vec::new());
-        for record in &offer.arriving {
-            let Some((sha256, size)) = record.package_record.sha256.zip(record.package_record.size) else {
-                return Err(StoreError::Lacking(format!("no SHA-256 or size for {}", without_secrets(&record.url))));
-            };
-            let remote = Remote { url: record.url.clone(), sha256: Some(sha256.into()), size };
-            let file =
-                network.fetch(&remote, &scratch.join("downloads"), &|bytes| progress.bytes(done + bytes, total))?;
-            done += size;
-            local.push(RepoDataRecord { url: Url::from_file_path(file).unwrap_or(remote.url), ..record.clone() });
-        }
+        check_space_in(scratch, total + unpacked_bytes(total))?;
+        let remotes = offer.arriving.iter().map(conda_client::remote).collect::<Result<Vec<_>, _>>()?;
+        let files = self.download(&Vec::from_iter(&remotes), &scratch.join("downloads"), progress)?;
+        let mut local: Vec<_> = offer.arriving.iter().zip(&files).map(conda_client::downloaded).collect();
 
         progress.step("unpacking");
         // Pure Python packages need to know the environment's Python. A record of it, with no files, is lent to the tree.
@@ -210,13 +198,7 @@ impl Store {
             PrefixRecord::from_repodata_record(python.clone(), Vec::new())
                 .write_to_path(tree.join(record_file(python)), false)?;
         }
-        let installer = rattler::install::Installer::new()
-            .with_download_client(network.client.clone())
-            .with_package_cache(PackageCache::new(scratch.join("packages")))
-            .with_alternative_target_prefix(&offer.prefix)
-            .with_execute_link_scripts(false);
-        let outcome = network.runtime.block_on(installer.install(&tree, local));
-        outcome.map_err(|error| io::Error::other(format!("{error}: {}", root_cause(&error))))?;
+        conda_client::link(network, local, &tree, &offer.prefix, &scratch.join("packages"))?;
         python.map(|python| fs_err::remove_file(tree.join(record_file(python)))).transpose()?;
         offer.arriving.iter().try_for_each(|record| name_origin(&tree, record))?;
         Ok(tree)
@@ -266,21 +248,19 @@ impl CondaOffer {
         self.arriving.iter().filter_map(|record| record.package_record.license.as_deref()).collect()
     }
 
-    /// A line for each package that comes or goes, those that were asked for first.
-    pub fn changes(&self) -> Vec<String> {
+    /// Each package that comes or goes, those that were asked for first.
+    pub fn changes(&self) -> Vec<CondaChange> {
         let build =
             |record: &RepoDataRecord| format!("{} ({})", record.package_record.version, record.package_record.build);
         let leaving = || self.leaving.iter().map(|own| &own.repodata_record);
-        let arrival = |new| {
-            let before = leaving().find(|old| name(old) == name(new)).map(|old| format!(" in place of {}", build(old)));
-            format!("{} {}{}", name(new), build(new), before.unwrap_or_default())
+        let arrival = |new| CondaChange::Arrives {
+            name: name(new).to_owned(),
+            build: build(new),
+            in_place_of: leaving().find(|old| name(old) == name(new)).map(build),
         };
         let gone = leaving().filter(|old| self.arriving.iter().all(|new| name(new) != name(old)));
-        self.arriving
-            .iter()
-            .map(arrival)
-            .chain(gone.map(|old| format!("no more {} {}", name(old), build(old))))
-            .collect()
+        let gone = gone.map(|old| CondaChange::Goes { name: name(old).to_owned(), build: build(old) });
+        self.arriving.iter().map(arrival).chain(gone).collect()
     }
 
     /// The files of the packages that go, with their records, relative to the environment.

@@ -48,22 +48,25 @@ impl fmt::Debug for Installer {
     }
 }
 
+fn ask(host: &LiveHost, program: &Path, arguments: &[&str]) -> Option<String> {
+    let outcome = child::run(host.command(program).args(arguments).env(DISABLE_VARIABLE, "1"), QUESTION_LIMIT);
+    outcome.ok().filter(child::Outcome::succeeded).map(|outcome| outcome.stdout)
+}
+
+/// A uv that runs. A version manager's shim is on PATH even where the program behind it is not.
+pub fn find_uv(host: &LiveHost) -> Option<PathBuf> {
+    let program = host.which(host.variables(), "uv")?.to_path_buf();
+    ask(host, &program, &["--version"]).map(|_| program)
+}
+
 impl Installer {
     /// uv if it is preferred, else the interpreter's pip, else uv, else the pip that `ensurepip` carries.
     pub fn find(host: &LiveHost, python: Option<&Path>, prefer_uv: bool) -> Option<Self> {
         let on_path = |name| host.which(host.variables(), name).map(|path| path.to_path_buf());
-        let ask = |program: &Path, arguments: &[&str]| {
-            let outcome = child::run(host.command(program).args(arguments).env(DISABLE_VARIABLE, "1"), QUESTION_LIMIT);
-            outcome.ok().filter(child::Outcome::succeeded).map(|outcome| outcome.stdout)
-        };
-        let uv = || {
-            // A version manager's shim is on PATH even where the program behind it is not.
-            let program = on_path("uv").filter(|program| ask(program, &["--version"]).is_some())?;
-            Some(Tool::Uv { program, python: python.map(Path::to_owned) })
-        };
+        let uv = || Some(Tool::Uv { program: find_uv(host)?, python: python.map(Path::to_owned) });
         let pip = || {
             let python = python.map(Path::to_owned).or_else(|| on_path("python3")).or_else(|| on_path("python"))?;
-            let answer = ask(&python, &["-B", "-c", include_str!("find_pip.py")])?;
+            let answer = ask(host, &python, &["-B", "-c", include_str!("find_pip.py")])?;
             let arguments: Vec<_> = answer.lines().map(str::to_owned).collect();
             (!arguments.is_empty()).then_some(Tool::Pip { python, arguments })
         };

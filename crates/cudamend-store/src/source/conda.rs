@@ -6,19 +6,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use cudamend_core::{Component, CudaVersion, cuda, listed};
-use rattler::package_cache::PackageCache;
 use rattler_conda_types::{Channel, ChannelConfig, MatchSpec, ParseStrictness, RepoDataRecord, Subdir};
-use rattler_repodata_gateway::fetch::CacheAction;
-use rattler_repodata_gateway::{Gateway, SourceConfig};
+use rattler_repodata_gateway::Gateway;
 use rattler_solve::{SolverImpl, SolverTask, resolvo};
-use rattler_virtual_packages::{Cuda, LibC, Linux, VirtualPackage};
 use url::Url;
 
 use super::Wanted;
-use crate::StoreError;
 use crate::download::{Network, Remote, without_secrets};
-use crate::error::root_cause;
 use crate::vendors::VENDORS;
+use crate::{StoreError, conda_client};
 
 #[derive(Clone)]
 pub struct Package {
@@ -49,19 +45,9 @@ impl<'a> Conda<'a> {
     pub fn new(network: &'a Network, mirror: Option<Url>, index: &Path) -> Self {
         let mut config = ChannelConfig::default_with_root_dir(index.to_owned());
         config.channel_alias = mirror.unwrap_or(config.channel_alias);
-        let cache_action = match network.may_reach(&config.channel_alias) {
-            true => CacheAction::CacheOrFetch,
-            false => CacheAction::ForceCacheOnly,
-        };
-        let default = SourceConfig { cache_action, ..SourceConfig::default() };
-        let gateway = Gateway::builder()
-            .with_client(network.client.clone())
-            .with_cache_dir(index)
-            .with_channel_config(rattler_repodata_gateway::ChannelConfig { default, ..Default::default() })
-            .finish();
         Self {
             network,
-            gateway,
+            gateway: conda_client::gateway(network, index, network.may_reach(&config.channel_alias)),
             channel: Channel::from_name(&VENDORS.conda_channel, &config),
             failure: OnceCell::new(),
         }
@@ -135,7 +121,8 @@ impl<'a> Conda<'a> {
         let pins: Vec<_> =
             linkers.chain(["cuda-version", "cudatoolkit"]).map(|name| format!("{name} {cuda}.*")).collect();
         let task = SolverTask {
-            virtual_packages: virtual_packages(cuda).map(Into::into).collect(),
+            // The driver is not asked: the caller has chosen a release that suits it.
+            virtual_packages: conda_client::virtual_packages(Some(cuda)),
             constraints: parse(&pins)?,
             specs,
             timeout: Some(Duration::from_secs(120)),
@@ -143,28 +130,11 @@ impl<'a> Conda<'a> {
         };
         let mut records = resolvo::Solver.solve(task).map_err(|_| lacking())?.records;
         records.sort_by(|one, other| one.package_record.name.cmp(&other.package_record.name));
-        let package = |record: RepoDataRecord| match (record.package_record.sha256, record.package_record.size) {
-            (Some(sha256), Some(size)) => {
-                Ok(Package { remote: Remote { url: record.url.clone(), sha256: Some(sha256.into()), size }, record })
-            }
-            _ => Err(StoreError::Lacking(format!("no SHA-256 or size for {}", without_secrets(&record.url)))),
-        };
-        records.into_iter().map(package).collect()
+        records.into_iter().map(|record| Ok(Package { remote: conda_client::remote(&record)?, record })).collect()
     }
 }
 
-/// The machine as the solver sees it. The driver is not asked: the caller has chosen a release that suits it.
-fn virtual_packages(cuda: CudaVersion) -> impl Iterator<Item = VirtualPackage> {
-    let packages = [
-        Some(VirtualPackage::Unix),
-        Linux::current().ok().flatten().map(VirtualPackage::Linux),
-        LibC::current().ok().flatten().map(VirtualPackage::LibC),
-        cuda.to_string().parse().ok().map(|version| VirtualPackage::Cuda(Cuda { version })),
-    ];
-    packages.into_iter().flatten()
-}
-
-/// Makes a conda prefix of packages that have been downloaded to `files`. Their install scripts are not run.
+/// Makes a conda prefix of packages that have been downloaded to `files`.
 pub fn link(
     network: &Network,
     packages: &[Package],
@@ -172,14 +142,6 @@ pub fn link(
     prefix: &Path,
     scratch: &Path,
 ) -> io::Result<()> {
-    let records = packages.iter().zip(files).map(|(package, file)| RepoDataRecord {
-        url: Url::from_file_path(file).unwrap_or_else(|()| package.record.url.clone()),
-        ..package.record.clone()
-    });
-    let installer = rattler::install::Installer::new()
-        .with_download_client(network.client.clone())
-        .with_package_cache(PackageCache::new(scratch))
-        .with_execute_link_scripts(false);
-    let outcome = network.runtime.block_on(installer.install(prefix, records.collect::<Vec<_>>()));
-    outcome.map(drop).map_err(|error| io::Error::other(format!("{error}: {}", root_cause(&error))))
+    let records = packages.iter().map(|package| &package.record).zip(files).map(conda_client::downloaded);
+    conda_client::link(network, records.collect(), prefix, prefix, scratch)
 }

@@ -168,15 +168,14 @@ impl<'a> Installation<'a> {
     /// Gives the installers the project's own indexes, in variables, where a password is not shown to `ps`.
     fn use_indexes(&mut self, mending: &Mending) {
         let project = &self.opened.project;
-        for index in mending.indexes.iter().filter(|index| !index.url.text.contains('$')) {
-            let (address, names) = match index.kind {
-                IndexKind::Links if !index.url.text.contains("://") => {
-                    let folder = self.host.absolute(&project.root.join(&index.url.text));
-                    (url::Url::from_file_path(&folder).map(String::from).unwrap_or_default(), LINKS)
-                }
-                IndexKind::Links => (index.url.text.clone(), LINKS),
-                IndexKind::Main => (index.url.text.clone(), [("PIP_INDEX_URL", None), ("UV_DEFAULT_INDEX", None)]),
-                _ => (index.url.text.clone(), [("PIP_EXTRA_INDEX_URL", Some(" ")), ("UV_INDEX", Some(" "))]),
+        for index in &mending.indexes {
+            let folder = index.folder(&project.root).map(|folder| self.host.absolute(&folder));
+            let address = folder.and_then(|folder| url::Url::from_file_path(folder).ok());
+            let address = address.map_or(index.url.text.clone(), String::from);
+            let names = match index.kind {
+                IndexKind::Links => LINKS,
+                IndexKind::Main => [("PIP_INDEX_URL", None), ("UV_DEFAULT_INDEX", None)],
+                _ => [("PIP_EXTRA_INDEX_URL", Some(" ")), ("UV_INDEX", Some(" "))],
             };
             for (name, separator) in names {
                 let before =

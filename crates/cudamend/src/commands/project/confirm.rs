@@ -47,15 +47,15 @@ impl Confirmation {
 
 /// The project's indexes other than PyTorch's, as options that both installers take.
 pub fn index_options(mending: &Mending, root: &Path) -> Vec<String> {
-    let option = |index: &cudamend_project::Index| match index.kind {
-        IndexKind::Links if !index.url.text.contains("://") => {
-            ["--find-links".to_owned(), root.join(&index.url.text).display().to_string()]
-        }
-        IndexKind::Links => ["--find-links".to_owned(), index.url.text.clone()],
-        IndexKind::Main => ["--index-url".to_owned(), index.url.text.clone()],
-        _ => ["--extra-index-url".to_owned(), index.url.text.clone()],
+    let option = |index: &cudamend_project::Index| {
+        let flag = match index.kind {
+            IndexKind::Links => "--find-links",
+            IndexKind::Main => "--index-url",
+            _ => "--extra-index-url",
+        };
+        [flag.to_owned(), index.folder(root).map_or(index.url.text.clone(), |folder| folder.display().to_string())]
     };
-    mending.indexes.iter().filter(|index| !index.url.text.contains('$')).flat_map(option).collect()
+    mending.indexes.iter().flat_map(option).collect()
 }
 
 fn uv(host: &LiveHost, mending: &Mending) -> Option<Command> {
