@@ -21,8 +21,8 @@ pub struct Binary {
     pub runpath: Option<String>,
     /// Linked with `-z nodefaultlib`.
     pub skips_default_folders: bool,
-    /// The symbol versions that it needs, each with the library that must define it.
-    pub versions_needed: Vec<(String, String)>,
+    pub(crate) versions_needed: Vec<VersionNeed>,
+    pub(crate) symbols: Option<SymbolTables>,
     pub versions_defined: Vec<String>,
     /// Windows: the number in its version resource.
     pub file_version: Option<Version>,
@@ -32,6 +32,26 @@ pub struct Binary {
     pub constants: Option<Range<u64>>,
     /// Where in the file a driver's library lists the older drivers that it runs on.
     pub compatibility_note: Option<Range<u64>>,
+}
+
+/// A symbol version that an ELF file needs.
+#[derive(Debug)]
+pub(crate) struct VersionNeed {
+    /// The number by which the file's symbols refer to it.
+    pub index: object::elf::VersionIndex,
+    /// The library that must define it.
+    pub library: String,
+    pub version: String,
+    pub is_weak: bool,
+}
+
+/// Where in an ELF file its dynamic symbols lie: each table's start, and for two of them the length.
+#[derive(Debug)]
+pub(crate) struct SymbolTables {
+    pub symbols: (u64, u64),
+    pub names: (u64, u64),
+    pub versions: Option<u64>,
+    pub gnu_hash: Option<u64>,
 }
 
 /// Why a file that exists cannot be loaded.

@@ -10,7 +10,7 @@ use object::read::ReadCache;
 use object::read::elf::{Dyn, FileHeader, ProgramHeader, SectionHeader, SectionTable, Sym};
 use object::{LittleEndian, ReadRef, SectionIndex, read};
 
-use crate::binary::{Binary, Defect, Import, SymbolFilter, text};
+use crate::binary::{Binary, Defect, Import, SymbolFilter, SymbolTables, VersionNeed, text};
 use crate::pages::Paged;
 
 type Header = FileHeader64<LittleEndian>;
@@ -127,8 +127,16 @@ fn read_sections<'f>(
     binary.constants = range(b".rodata");
     binary.compatibility_note = range(b".note.cuda.fwd_compatibility");
 
-    let needs = version_needs(&sections, data, pages())?.into_iter().filter(|need| !need.is_weak);
-    binary.versions_needed = needs.map(|need| (need.library, need.version)).collect();
+    let of_kind = |kind| sections.iter().find(|section| section.sh_type(ENDIAN) == kind);
+    binary.symbols = of_kind(elf::SHT_DYNSYM).and_then(|symbols| {
+        Some(SymbolTables {
+            symbols: symbols.file_range(ENDIAN)?,
+            names: sections.section(symbols.link(ENDIAN)).ok()?.file_range(ENDIAN)?,
+            versions: of_kind(elf::SHT_GNU_VERSYM).map(|table| table.sh_offset(ENDIAN)),
+            gnu_hash: of_kind(elf::SHT_GNU_HASH).map(|table| table.sh_offset(ENDIAN)),
+        })
+    });
+    binary.versions_needed = version_needs(&sections, data, pages())?;
     let (definitions, link) = sections.gnu_verdef(ENDIAN, data).ok()??;
     let mut strings = Strings::of_section(pages(), &sections, link)?;
     for definition in definitions {
@@ -137,14 +145,6 @@ fn read_sections<'f>(
         }
     }
     Some(())
-}
-
-struct VersionNeed {
-    /// The number by which the file's symbols refer to it.
-    index: elf::VersionIndex,
-    library: String,
-    version: String,
-    is_weak: bool,
 }
 
 fn version_needs<'d, 'f>(
@@ -172,41 +172,42 @@ fn version_needs<'d, 'f>(
 }
 
 /// The symbols that must be defined elsewhere and pass `wanted`, each with the library that its version names.
-pub(crate) fn imports(file: &File, size: u64, wanted: SymbolFilter) -> Option<Vec<Import>> {
-    let data = &ReadCache::new(Paged::new(file, size));
-    let sections = Header::parse(data).ok()?.sections(ENDIAN, data).ok()?;
-    let of_kind = |kind| sections.iter().find(|section| section.sh_type(ENDIAN) == kind);
-    let table = of_kind(elf::SHT_DYNSYM)?;
+///
+/// Those of the C and C++ runtimes are left out unread: their versions alone say whether a runtime has them.
+pub(crate) fn imports(file: &File, binary: &Binary, wanted: SymbolFilter) -> Option<Vec<Import>> {
+    type Symbol = elf::Sym64<LittleEndian>;
+    const RUNTIMES: [&str; 3] = ["GLIBC", "CXXABI_", "GCC_"];
+    let (tables, data) = (binary.symbols.as_ref()?, &ReadCache::new(Paged::new(file, binary.size)));
     // A GNU hash table's symbols come last and are the defined ones, so the walk can stop there.
-    let hashes = of_kind(elf::SHT_GNU_HASH)
-        .and_then(|hashes| data.read_at::<elf::GnuHashHeader<LittleEndian>>(hashes.sh_offset(ENDIAN)).ok());
+    let hashes = tables.gnu_hash.and_then(|start| data.read_at::<elf::GnuHashHeader<LittleEndian>>(start).ok());
     let end = hashes.map(|hashes| hashes.symbol_base.get(ENDIAN) as usize).filter(|&base| base > 1);
-    let count = (table.sh_size(ENDIAN) as usize / size_of::<elf::Sym64<LittleEndian>>()).min(end.unwrap_or(usize::MAX));
-    let symbols: &[elf::Sym64<LittleEndian>] = data.read_slice_at(table.sh_offset(ENDIAN), count).ok()?;
+    let count = (tables.symbols.1 as usize / size_of::<Symbol>()).min(end.unwrap_or(usize::MAX));
+    let symbols: &[Symbol] = data.read_slice_at(tables.symbols.0, count).ok()?;
+    let versions = tables.versions.map(|start| data.read_slice_at(start, count)).transpose().ok()?;
+    let versions: &[elf::Versym<LittleEndian>] = versions.unwrap_or_default();
 
-    let needed = symbols.iter().enumerate().filter(|(_, symbol)| symbol.is_undefined(ENDIAN) && !symbol.is_weak());
-    let mut needed: Vec<_> = needed.map(|(index, symbol)| (symbol.st_name(ENDIAN), index as u32)).collect();
+    let needs: foldhash::HashMap<_, _> = binary.versions_needed.iter().map(|need| (need.index, need)).collect();
+    let need_of = |index: usize| needs.get(&versions.get(index)?.0.get(ENDIAN).index());
+    let is_runtimes = |index| need_of(index).is_some_and(|need| RUNTIMES.iter().any(|it| need.version.starts_with(it)));
+    let is_needed =
+        |(index, symbol): &(usize, &Symbol)| symbol.is_undefined(ENDIAN) && !symbol.is_weak() && !is_runtimes(*index);
+    let mut needed: Vec<_> = symbols
+        .iter()
+        .enumerate()
+        .filter(is_needed)
+        .map(|(index, symbol)| (symbol.st_name(ENDIAN), index as u32))
+        .collect();
     // In this order no page of names is read twice.
     needed.sort_unstable_by_key(|&(offset, _)| offset);
-    let (mut names, mut found) =
-        (Strings::of_section(Paged::new(file, size), &sections, table.link(ENDIAN))?, Vec::new());
-    for (offset, index) in needed {
+    let (mut names, mut found) = (Strings::new(Paged::new(file, binary.size), tables.names), Vec::new());
+    // The first symbol is a blank.
+    for (offset, index) in needed.into_iter().filter(|&(_, index)| index > 0) {
         let name = names.bytes(offset.into())?;
         found.extend(wanted(name).then(|| (index as usize, text(name))));
     }
-    if found.is_empty() {
-        return Some(Vec::new());
-    }
     found.sort_unstable();
-
-    let versions = of_kind(elf::SHT_GNU_VERSYM).map(|versions| data.read_slice_at(versions.sh_offset(ENDIAN), count));
-    let versions: &[elf::Versym<LittleEndian>] = versions.transpose().ok()?.unwrap_or_default();
-    let needs = version_needs(&sections, data, names.pages)?;
-    let library = |index: usize| {
-        let version = versions.get(index)?.0.get(ENDIAN).index();
-        needs.iter().find(|need| need.index == version).map(|need| need.library.clone())
-    };
-    Some(found.into_iter().map(|(index, symbol)| Import { symbol, library: library(index) }).collect())
+    let import = |(index, symbol)| Import { symbol, library: need_of(index).map(|need| need.library.clone()) };
+    Some(found.into_iter().map(import).collect())
 }
 
 /// Takes out of `pending` those whose symbol this file defines. Each comes with the GNU hash of its symbol.

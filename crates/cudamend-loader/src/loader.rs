@@ -132,7 +132,7 @@ impl<'h> Loader<'h> {
     /// The symbols that a file needs from others and that pass `wanted`.
     pub(crate) fn imports(&self, path: &HostPath, wanted: SymbolFilter) -> Arc<[Import]> {
         let read = || match self.host.os() {
-            Os::Linux => elf::imports(&pages::open(&self.locate(path)?)?, self.binary(path)?.size, wanted),
+            Os::Linux => elf::imports(&pages::open(&self.locate(path)?)?, &*self.binary(path)?, wanted),
             Os::Windows => pe::imports(&pages::map(&self.locate(path)?)?, wanted).ok(),
         };
         self.imports.get(&(path.as_os_str().to_owned(), wanted), || read().unwrap_or_default().into())

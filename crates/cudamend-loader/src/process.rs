@@ -9,7 +9,7 @@ use object::elf::gnu_hash;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::binary::{Binary, SymbolFilter};
+use crate::binary::{Binary, SymbolFilter, VersionNeed};
 use crate::{DllSearch, Loader, Place, Search, Seen, Step, elf, glibc, pe, windows};
 
 /// A loaded file, by its position in the order of loading. The program is the first.
@@ -238,7 +238,9 @@ impl<'l> Process<'l> {
                 is_version,
                 library: library.map(LibraryName::new),
             };
-            for (library, version) in &object.binary.versions_needed {
+            for VersionNeed { library, version, .. } in
+                object.binary.versions_needed.iter().filter(|need| !need.is_weak)
+            {
                 // A library with no versions at all is accepted, with a warning.
                 let defined = self.loaded(library).map(|provider| &self.object(provider).binary.versions_defined);
                 if defined.is_some_and(|defined| !defined.is_empty() && !defined.contains(version)) {
