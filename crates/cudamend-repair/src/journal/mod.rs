@@ -100,6 +100,9 @@ impl LockedJournal {
     fn tidy(&self) -> io::Result<()> {
         remove_tree(&self.folder("staging"))?;
         let _ = std::fs::remove_file(self.folder("journal.json.new"));
+        if self.repairs().is_empty() {
+            let _ = std::fs::remove_file(self.folder(".gitignore"));
+        }
         let folders =
             walkdir::WalkDir::new(self.folder("kept")).max_depth(2).contents_first(true).into_iter().flatten();
         let is_in_use = |path: &Path| {
@@ -161,6 +164,8 @@ impl LockedJournal {
             return Err(RepairError::Declined(format!("change {number} was interrupted: run `cudamend undo` first")));
         }
         let (staging, mut changes) = (self.staging()?, Changes::new());
+        // The files are a project's, and its repository has no use for their backups.
+        fs_err::write(self.folder(".gitignore"), "*\n")?;
         for (index, Replacement { path, before, after }) in files.iter().enumerate() {
             if *before != Some(path).filter(|path| path.is_file()).map(fs_err::read).transpose()? {
                 self.tidy()?;

@@ -46,6 +46,7 @@ fn write_asks_edits_and_is_undone_exactly() {
     let edited = "# ours\r\nnumpy==1.26.4\r\n--extra-index-url https://download.pytorch.org/whl/cu128\r\n\
         torch==2.7.1+cu128  # tested\r\ntorchvision==0.22.1+cu128\r\n";
     assert_eq!(std::fs::read(&file).unwrap(), utf_16(edited));
+    assert_eq!(std::fs::read(sandbox.path("app/.cudamend/.gitignore")).unwrap(), b"*\n");
     write(&["--yes"], 0).says("needs no change");
     sandbox.cudamend(&["history", "--project", "app"]).ends_with(0).says("torch: 2.1.2+cu121 → 2.7.1+cu128");
     sandbox.cudamend(&["undo", "--project", "app", "--yes"]).ends_with(0);
