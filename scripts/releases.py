@@ -81,15 +81,37 @@ def read_in_wheel(file: DistributionPackage, pattern: str) -> str:
         return "".join(wheel.read(name).decode() for name in wheel.namelist() if re.fullmatch(pattern, name))
 
 
+def as_metadata(requires: str) -> str:
+    """An egg-info's requires.txt, whose headings are `[extra:marker]`, as Requires-Dist lines. Extras are left out.
+
+    A line under no heading may have been added by setup.py for the maker's system alone, so it counts only on Linux.
+    """
+    marker, lines = 'sys_platform == "linux" and platform_machine == "x86_64"', []
+    for line in filter(None, requires.splitlines()):
+        if line.startswith("["):
+            extra, _, condition = line.strip("[]").partition(":")
+            marker = "" if extra else condition
+        elif marker:
+            lines.append(f"Requires-Dist: {line} ; {marker}\n")
+    return "".join(lines)
+
+
 def read_in_source(file: DistributionPackage) -> str:
+    """Metadata with a source archive's requirements. Before 2023, setuptools left them out of PKG-INFO."""
     with (
         SESSION.get(file.url, stream=True, timeout=120) as response,
         tarfile.open(fileobj=response.raw, mode="r|gz") as archive,
     ):
+        older = ""
         for member in archive:
-            if re.fullmatch(r"[^/]+/PKG-INFO", member.name) and (content := archive.extractfile(member)):
-                return content.read().decode()
-    return ""
+            found = re.fullmatch(r"[^/]+/(PKG-INFO|(?:src/)?[^/]+\.egg-info/requires\.txt)", member.name)
+            if found and (content := archive.extractfile(member)):
+                text = content.read().decode()
+                if found[1] != "PKG-INFO":
+                    older = as_metadata(text)
+                elif "Requires-Dist" in email.message_from_string(text):
+                    return text
+    return older
 
 
 def ties(metadata: str, tabled: set[str]) -> list[str]:

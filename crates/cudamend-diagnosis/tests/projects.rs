@@ -90,6 +90,13 @@ fn a_frozen_environment_loses_the_pins_that_torch_brings() {
 }
 
 #[test]
+fn a_source_release_that_caps_what_torch_needs_moves_with_torch() {
+    let files = requirements("torch==2.3.1\nopenai-whisper==20231117\n");
+    let changes = "torch 2.7.1+cu128, openai-whisper 20240927";
+    assert_mended(&files, &linux("RTX 5090", "580"), "arch-unsupported requirements.txt:1", changes);
+}
+
+#[test]
 fn each_installer_chooses_between_indexes_in_its_own_way() {
     let gpu = windows("RTX 4090");
     assert_works(&requirements("--extra-index-url PYTORCH/cu121\ntorch==2.5.1"), &gpu);
