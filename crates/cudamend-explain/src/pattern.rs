@@ -111,6 +111,8 @@ impl Pattern {
         self.compiled.get_or_init(|| {
             let mut builder = RegexBuilder::new(&self.source.replace(' ', r"(?:\s|\\n)*"));
             builder.unicode(false).case_insensitive(true).multi_line(true);
+            // A pattern with a gap fills whatever cache it is given, and a log of prose tries dozens of those.
+            builder.dfa_size_limit(512 << 10);
             builder.build().expect("the tests compile every built-in pattern")
         })
     }

@@ -77,6 +77,7 @@ impl Phrases {
     pub fn find(&self, text: &[u8], mut found: impl FnMut(usize, &[usize])) {
         let mut states = [START; ROUND_BYTES + LONGEST_SPAN];
         let mut symbols = [STEPPED_OVER; ROUND_BYTES + LONGEST_SPAN];
+        let mut ends = Vec::new();
         for (round, bytes) in text.chunks(ROUND_BYTES).enumerate() {
             symbols.iter_mut().zip(bytes).for_each(|(into, &byte)| *into = symbol(byte));
             let mut lanes = [START; LANES];
@@ -89,16 +90,11 @@ impl Phrases {
                     states[at] = *state;
                 }
             }
-            const GROUP: usize = 16;
-            for (group, states) in states.as_chunks::<GROUP>().0[..bytes.len().div_ceil(GROUP)].iter().enumerate() {
-                if states.iter().fold(0, |any, state| any | state) < FIRST_ENDING {
-                    continue;
-                }
-                for (at, state) in (group * GROUP..bytes.len()).zip(states) {
-                    if let Some(ending) = state.checked_sub(FIRST_ENDING).filter(|_| symbols[at] != STEPPED_OVER) {
-                        found(round * ROUND_BYTES + at, &self.endings[usize::from(ending)]);
-                    }
-                }
+            let is_end = |(&state, &symbol)| u8::from((state >= FIRST_ENDING) & (symbol != STEPPED_OVER));
+            ends.clear();
+            ends.extend(states[..bytes.len()].iter().zip(&symbols).map(is_end));
+            for at in memchr::memchr_iter(1, &ends) {
+                found(round * ROUND_BYTES + at, &self.endings[usize::from(states[at] - FIRST_ENDING)]);
             }
         }
     }
