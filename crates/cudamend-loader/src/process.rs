@@ -207,10 +207,11 @@ impl<'l> Process<'l> {
     /// Adds a file, unless it is already loaded under another name.
     fn add(&mut self, mut new: Object, asked_as: Option<String>) -> ObjectId {
         let host = self.loader.host;
-        let is_twin = |object: &Arc<Object>| match new.binary.identity.filter(|_| host.os() == Os::Linux) {
+        let is_same_file = |object: &Object| match new.binary.identity.filter(|_| host.os() == Os::Linux) {
             Some(identity) => object.binary.identity == Some(identity),
-            None => object.binary.size == new.binary.size && host.is_same_file(&object.path, &new.path),
+            None => host.is_same_file(&object.path, &new.path),
         };
+        let is_twin = |object: &Arc<Object>| object.binary.size == new.binary.size && is_same_file(object);
         let index = self.objects.iter().position(is_twin).unwrap_or_else(|| {
             new.names.extend(host.os().pick(new.binary.soname.clone(), Some(new.path.name().into_owned())));
             self.objects.push(Arc::new(new));
