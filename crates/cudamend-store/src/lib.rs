@@ -21,7 +21,7 @@ mod wheelhouse;
 pub use conda_environment::{CondaChange, CondaOffer, CondaRequest};
 pub use download::Patience;
 pub use error::{StoreError, with_advice};
-pub use installer::{Installer, Pin, Resolution, Sources, Wheels, find_uv};
+pub use installer::{Installer, Pin, Resolution, Sources, Wheels, find_uv, site_under};
 pub use local::LocalFile;
 pub use offer::Offer;
 pub use store::{Store, may_write, users_toolkit_name};

@@ -59,6 +59,14 @@ pub fn find_uv(host: &LiveHost) -> Option<PathBuf> {
     ask(host, &program, &["--version"]).map(|_| program)
 }
 
+/// The site-packages folder that an installer has filled under `prefix`. The layout differs by system and distribution:
+/// Lib, lib64, local/lib, dist-packages.
+pub fn site_under(prefix: &Path) -> Option<PathBuf> {
+    let entries = WalkDir::new(prefix).max_depth(5).sort_by_file_name().into_iter().flatten();
+    let records = entries.filter(|entry| entry.path().extension().is_some_and(|end| end == "dist-info"));
+    Some(records.min_by_key(|entry| entry.depth())?.path().parent()?.to_owned())
+}
+
 impl Installer {
     /// uv if it is preferred, else the interpreter's pip, else uv, else the pip that `ensurepip` carries.
     pub fn find(host: &LiveHost, python: Option<&Path>, prefer_uv: bool) -> Option<Self> {
@@ -83,6 +91,22 @@ impl Installer {
         Some(Self { tool, variables, folder: template.get_current_dir().map(Path::to_owned) })
     }
 
+    /// The settings that pip would use, each as `section.name` and its value. None if this is uv.
+    pub fn pip_settings(&self) -> Vec<(String, String)> {
+        let Tool::Pip { .. } = self.tool else { return Vec::new() };
+        let answer = child::run(self.program().args(["config", "list"]), QUESTION_LIMIT).map(|it| it.stdout);
+        let setting = |line: &str| {
+            let (key, value) = line.split_once('=')?;
+            Some((key.to_owned(), value.trim_matches(['\'', '"']).replace("\\n", " ")))
+        };
+        answer.unwrap_or_default().lines().filter_map(setting).collect()
+    }
+
+    /// The same installer, started in another folder.
+    pub fn started_in(self, folder: &Path) -> Self {
+        Self { folder: Some(folder.to_owned()), ..self }
+    }
+
     pub fn name(&self) -> &str {
         match self.tool {
             Tool::Uv { .. } => "uv",
@@ -95,11 +119,7 @@ impl Installer {
         let into = std::path::absolute(into)?;
         fs_err::create_dir_all(&into)?;
         self.check(&child::run(&mut self.command(wheels, &into, offline, &[]), INSTALL_LIMIT)?)?;
-        // The layout differs by system and distribution: Lib, lib64, local/lib, dist-packages.
-        let entries = WalkDir::new(&into).max_depth(5).sort_by_file_name().into_iter().flatten();
-        let records = entries.filter(|entry| entry.path().extension().is_some_and(|end| end == "dist-info"));
-        let site = records.min_by_key(|entry| entry.depth()).and_then(|entry| Some(entry.path().parent()?.to_owned()));
-        site.ok_or_else(|| self.failure(&format!("it put no package in {}", into.display())))
+        site_under(&into).ok_or_else(|| self.failure(&format!("it put no package in {}", into.display())))
     }
 
     fn check(&self, output: &child::Outcome) -> Result<(), StoreError> {

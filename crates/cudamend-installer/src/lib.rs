@@ -1,0 +1,18 @@
+//! Has uv resolve a [`ResolveRequest`], and install the result into a staging folder. It knows nothing of GPUs or projects.
+//!
+//! This crate is internal to cudamend: its API may change in any release.
+
+mod conflict;
+mod error;
+mod git;
+mod locate;
+mod lock;
+mod request;
+mod uv;
+
+pub use conflict::Conflict;
+pub use error::InstallerError;
+pub use git::GitAddress;
+pub use lock::{ResolvedPackage, ResolvedSet};
+pub use request::{Index, IndexRole, Metadata, Preference, ResolveRequest};
+pub use uv::{Answer, Uv};
