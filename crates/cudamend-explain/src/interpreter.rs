@@ -47,9 +47,14 @@ static WINDOWS_PORTABLE: LazyLock<Regex> =
     LazyLock::new(|| built_in(r"(?i)/(?:[^/]*embed[^/]*|py(?:thon)?[\d._-]*(?:amd64)?|runtime)$"));
 
 impl Interpreter {
+    /// Whether a folder of packages may belong to an environment whose interpreter cannot be written into a line.
+    pub fn is_withheld(site: &str) -> bool {
+        !is_plain(site) || matches(&PASSING, site)
+    }
+
     /// `None` where the folder does not say: a user's own site, a shared `dist-packages`, a build's passing one.
     pub fn owning(site: &str) -> Option<Self> {
-        if !is_plain(site) || matches(&PASSING, site) {
+        if Self::is_withheld(site) {
             return None;
         }
         if site.starts_with(['/', '~']) { Self::on_linux(site) } else { Self::on_windows(site) }

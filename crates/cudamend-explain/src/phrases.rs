@@ -28,8 +28,6 @@ const FIRST_ENDING: State = 1 << 15;
 pub struct Phrases {
     /// It has a row for every number, so that no step checks a bound. Those never written take no memory.
     next: Box<[[State; SYMBOLS]; 1 << State::BITS]>,
-    /// For each state from [`FIRST_ENDING`] on, the phrases that end in it.
-    endings: Vec<Vec<usize>>,
 }
 
 /// A letter's two cases share a symbol. So do some rare bytes, which can only make a phrase be seen where it is not.
@@ -46,19 +44,13 @@ impl Phrases {
         let built = built.expect("the built-in phrases fit an automaton");
         let start = built.start_state(Anchored::No).expect("the automaton is not anchored");
         let next = vec![[START; SYMBOLS]; 1 << State::BITS].try_into().expect("it has that length");
-        let mut table = Self { next, endings: Vec::new() };
+        let mut table = Self { next };
 
-        let (mut numbers, mut pending, mut plain) =
-            (HashMap::from([(start, START)]), vec![(start, START)], 1..FIRST_ENDING);
+        let (mut numbers, mut pending) = (HashMap::from([(start, START)]), vec![(start, START)]);
+        let (mut plain, mut ending) = (1..FIRST_ENDING, FIRST_ENDING..State::MAX);
         while let Some((state, number)) = pending.pop() {
             let mut number_of = |state| {
-                let number = if built.is_match(state) {
-                    let ending = (0..built.match_len(state)).map(|index| built.match_pattern(state, index).as_usize());
-                    table.endings.push(ending.collect());
-                    State::try_from(usize::from(FIRST_ENDING) + table.endings.len() - 1).ok()
-                } else {
-                    plain.next()
-                };
+                let number = if built.is_match(state) { ending.next() } else { plain.next() };
                 let number = number.expect("the built-in phrases fit the table");
                 pending.push((state, number));
                 number
@@ -73,8 +65,8 @@ impl Phrases {
         table
     }
 
-    /// Tells `found`, in order, each place where phrases end, and which.
-    pub fn find(&self, text: &[u8], mut found: impl FnMut(usize, &[usize])) {
+    /// Tells `found`, in order, each place where a phrase ends.
+    pub fn find(&self, text: &[u8], mut found: impl FnMut(usize)) {
         let mut states = [START; ROUND_BYTES + LONGEST_SPAN];
         let mut symbols = [STEPPED_OVER; ROUND_BYTES + LONGEST_SPAN];
         let mut ends = Vec::new();
@@ -94,7 +86,7 @@ impl Phrases {
             ends.clear();
             ends.extend(states[..bytes.len()].iter().zip(&symbols).map(is_end));
             for at in memchr::memchr_iter(1, &ends) {
-                found(round * ROUND_BYTES + at, &self.endings[usize::from(states[at] - FIRST_ENDING)]);
+                found(round * ROUND_BYTES + at);
             }
         }
     }
@@ -111,9 +103,8 @@ mod tests {
         let borders = [LANE_BYTES, LANE_BYTES + LONGEST_SPAN, ROUND_BYTES, ROUND_BYTES + LANE_BYTES];
         for start in borders.into_iter().flat_map(|border| border - written.len() - 1..=border) {
             let (text, mut found) = ([&vec![b'x'; start], written, b"  x"].concat(), Vec::new());
-            phrases.find(&text, |end, which| found.extend(which.iter().map(|&phrase| (end - start, phrase))));
-            found.sort_unstable();
-            assert_eq!(found, [(17, 0), (17, 1), (27, 2)], "at {start}");
+            phrases.find(&text, |end| found.push(end - start));
+            assert_eq!(found, [17, 27], "at {start}");
         }
     }
 }

@@ -64,7 +64,7 @@ fn every_family_and_status_form_gives_a_finding() {
 #[test]
 fn every_form_is_found_in_the_middle_of_a_long_log() {
     let forms = CATALOGUE.forms.iter().filter(|form| !matches!(form.meaning, Meaning::Clue(_)));
-    let mut sieve = Sieve::new();
+    let sieve = Sieve::new();
     assert_none(forms.filter_map(|form| {
         let sample = form.sample.as_bytes();
         sieve.suspects(sample, 0..sample.len()).is_empty().then(|| format!("passed over: {}", form.sample))

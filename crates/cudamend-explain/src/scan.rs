@@ -59,12 +59,15 @@ fn line_count(bytes: &[u8]) -> u64 {
     memchr::memchr_iter(b'\n', bytes).count() as u64
 }
 
-/// Widens a range by the context, and then to whole lines unless their ends are far off.
+/// Widens a range by the context, and then to whole lines. Where a line's end is far off, it stops at a space, since a
+/// part of an address could not be masked.
 fn surroundings(text: &[u8], range: Range<usize>) -> Range<usize> {
     let (start, end) = (range.start.saturating_sub(CONTEXT_BYTES), text.len().min(range.end + CONTEXT_BYTES));
     let (earliest, latest) = (start.saturating_sub(CONTEXT_BYTES), text.len().min(end + CONTEXT_BYTES));
-    memchr::memrchr(b'\n', &text[earliest..start]).map_or(earliest, |at| earliest + at + 1)
-        ..memchr::memchr(b'\n', &text[end..latest]).map_or(latest, |at| end + at)
+    let (before, after) = (&text[earliest..start], &text[end..latest]);
+    let opening = memchr::memrchr(b'\n', before).or_else(|| memchr::memrchr(b' ', before).filter(|_| earliest > 0));
+    let closing = memchr::memchr(b'\n', after).or_else(|| memchr::memchr(b' ', after).filter(|_| latest < text.len()));
+    opening.map_or(earliest, |at| earliest + at + 1)..closing.map_or(latest, |at| end + at)
 }
 
 pub fn scan(input: impl Read) -> io::Result<Matches> {
@@ -84,26 +87,28 @@ pub fn scan(input: impl Read) -> io::Result<Matches> {
     let mut first_line = 1;
     if has_more {
         matches.search(&window[surroundings(&window, 0..BLOCK_BYTES)], first_line);
-        let mut sieve = Sieve::new();
+        let sieve = Sieve::new();
         // The window is three blocks: one that is done, the one to sift, and one that may turn out to be the end.
         while has_more {
-            matches.sift(&mut sieve, &window, first_line);
+            matches.sift(&sieve, &window, first_line);
             first_line += line_count(&window[..BLOCK_BYTES]);
             window.drain(..BLOCK_BYTES);
             has_more = read(1, &mut window)?;
         }
+        // The window may start inside a word, and this block has been sifted already.
+        window.drain(..window.iter().take(CONTEXT_BYTES).position(u8::is_ascii_whitespace).unwrap_or(0));
     }
     matches.search(&window, first_line);
     Ok(matches)
 }
 
 impl Matches {
-    fn sift(&mut self, sieve: &mut Sieve, window: &[u8], mut line: u64) {
+    fn sift(&mut self, sieve: &Sieve, window: &[u8], mut line: u64) {
         let mut passages: Vec<Range<usize>> = Vec::new();
         for suspect in sieve.suspects(window, BLOCK_BYTES..2 * BLOCK_BYTES) {
-            let passage = surroundings(window, suspect);
+            let passage = surroundings(window, suspect..suspect);
             match passages.last_mut() {
-                Some(last) if last.end >= passage.start => last.end = passage.end,
+                Some(last) if last.end >= passage.start => last.end = last.end.max(passage.end),
                 _ => passages.push(passage),
             }
         }

@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::LazyLock;
 
+use cudamend_core::{has_secrets, without_secrets};
 use regex::{Captures, Regex};
 
 use crate::arrival;
@@ -51,6 +52,28 @@ static ASIDE: LazyLock<Regex> = LazyLock::new(|| {
         | \b(?:(?-i:INFO|DEBUG)|optional|skipping|ignor(?:e|ed|ing)|deprecated|instead|slower)\b",
     )
 });
+
+/// A secret outside an address: `HF_TOKEN=…`, `--password …` or `Authorization: Bearer …`.
+static NAMED_SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let name = r"(?:token|password|passwd|secret|(?:api|access|secret)[_-]?key)";
+    built_in(&format!(
+        r#"(?i)({name}(?:=|["']: ?)["']?|--[a-z-]*{name} +["']?|authorization["']?: ?["']?(?:bearer|basic|token) +)[^\s"']+"#
+    ))
+});
+
+/// Masks a whole line, before any quotation can cut a secret off from what marks it as one.
+fn masked(line: &str) -> String {
+    NAMED_SECRET.replace_all(&without_secrets(line), "${1}****").into_owned()
+}
+
+/// Joins an address that a terminal has cut before the `@` of its credentials, so that it can be masked.
+fn rejoin_address(line: &mut String, next: &mut String) {
+    let head = next.split(char::is_whitespace).next().unwrap_or_default();
+    let tail = line.rsplit(char::is_whitespace).next().unwrap_or_default();
+    if head.contains('@') && !head.contains("://") && !has_secrets(tail) && has_secrets(&[tail, head].concat()) {
+        line.extend(next.drain(..head.len()));
+    }
+}
 
 /// Whether a cleaned line is a status, a hint or source code, and so reports no failure whatever its words.
 pub fn is_aside(line: &str) -> bool {
@@ -107,8 +130,15 @@ pub struct Text {
 impl Text {
     pub fn clean(raw: &str, first_line: u64, is_json: bool, folded_at: Option<usize>) -> Self {
         let mut text = Self::default();
-        for (line, number) in arrival::lines(raw, first_line, is_json, folded_at) {
-            line.split(['\n', '\r']).for_each(|part| text.push(&undecorate(part), number));
+        let mut lines = arrival::lines(raw, first_line, is_json, folded_at).peekable();
+        while let Some((mut line, number)) = lines.next() {
+            if let Some((next, _)) = lines.peek_mut() {
+                rejoin_address(&mut line, next);
+            }
+            // Twice, since undecorating splits a password at `%20`, and removes the first mask's asterisks.
+            for part in without_secrets(&line).split(['\n', '\r']) {
+                text.push(&masked(&undecorate(part)), number);
+            }
         }
         text
     }

@@ -243,6 +243,50 @@ fn a_message_is_found_inside_an_endless_line_and_quoted_briefly() {
     assert!(found[0].evidence[0].text.contains("mismatches") && found[0].evidence[0].text.len() < 400);
 }
 
+#[test]
+fn no_number_of_similar_lines_hides_a_message() {
+    let name = |number: u32| number.to_string().bytes().map(|digit| char::from(digit + 55)).collect::<String>();
+    let others: String =
+        (0..300).map(|number| format!("lib{}.so: cannot open shared object file\n", name(number))).collect();
+    let fault = "ImportError: libcublas.so.12: cannot open shared object file\n";
+    assert_eq!(errors(&[&STEP.repeat(1600), &others, fault, &STEP.repeat(4500)].concat()), ["library-missing"]);
+}
+
+#[test]
+fn no_part_of_a_secret_is_quoted() {
+    const SECRET: &str = "zq9zq9zq9zq9zq9zq9zq9zq9zq9zq9";
+    const ERROR: &str = "RuntimeError: CUDA error: no kernel image is available for execution on the device";
+    let address = format!("https://reader:{SECRET}@index.example/simple");
+    let forms = [
+        address.clone(),
+        address.replace(":zq9", ":zq9%20"),
+        address.replace(":zq9zq9", ":zq9zq9\n"),
+        format!("https://index.example/a.whl?signature={SECRET}"),
+        format!("HF_TOKEN={SECRET}"),
+        format!("--password '{SECRET}'"),
+        format!("Authorization: Bearer {SECRET}"),
+    ];
+    let padding = "and so on ".repeat(40);
+    for (secret, gap) in forms.iter().flat_map(|form| [0, 50, 70, 190, 210].map(|gap| (form, "x".repeat(gap)))) {
+        for log in [format!("{ERROR} {gap} {secret} {padding}"), format!("{padding} {secret} {gap} {ERROR}")] {
+            let report = serde_json::to_string(&findings(&log)).unwrap();
+            assert!(report.contains("no kernel image") && !report.contains("zq9"), "{log}\n{report}");
+        }
+    }
+}
+
+#[test]
+fn an_interpreter_that_cannot_be_written_gets_a_note() {
+    let log = |home: &str| {
+        format!(
+            "File \"/home/{home}/env/lib/python3.11/site-packages/torch/cuda/__init__.py\", line 289\n\
+             AssertionError: Torch not compiled with CUDA enabled"
+        )
+    };
+    let has_note = |home| findings(log(home))[0].remedy.summary.contains("activate the program's own environment");
+    assert!(has_note("ada@corp.example") && !has_note("ada"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 96, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 

@@ -18,10 +18,6 @@ const CONTAINER_HEADER: usize = 16;
 const ENTRY_HEADER: usize = 48;
 /// Up to this size a section may hold nothing but the linker's empty images, so its entries are looked into.
 const SMALL_SECTION: u64 = 64 << 10;
-/// Each entry costs a page of the disk, and torch has thousands. Past this many containers, about [`SAMPLE`] of them,
-/// evenly spread, stand for their neighbours. A build gives most of its files the same targets.
-const MOST_READ_IN_FULL: usize = 256;
-const SAMPLE: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -81,13 +77,11 @@ fn number(bytes: &[u8], range: Range<usize>) -> u64 {
 pub fn read(mut file: impl Read + Seek, range: Range<u64>) -> Option<Vec<Group>> {
     let mut read_at =
         |offset, buffer: &mut [u8]| file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(buffer)).ok();
-    let containers = containers(&mut read_at, &range)?;
-    let stride = if containers.len() > MOST_READ_IN_FULL { containers.len() / SAMPLE } else { 1 };
     let mut groups = BTreeMap::<BTreeSet<Target>, u32>::new();
-    for stretch in containers.chunks(stride) {
-        let targets = targets(&mut read_at, stretch[0].clone(), range.end - range.start <= SMALL_SECTION)?;
+    for container in containers(&mut read_at, &range)? {
+        let targets = targets(&mut read_at, container, range.end - range.start <= SMALL_SECTION)?;
         if !targets.is_empty() {
-            *groups.entry(targets).or_default() += stretch.len() as u32;
+            *groups.entry(targets).or_default() += 1;
         }
     }
     Some(groups.into_iter().map(|(targets, containers)| Group { targets, containers }).collect())
@@ -161,14 +155,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_large_section_is_sampled_and_keeps_its_proportions() {
+    fn every_container_of_a_large_section_counts() {
         let container = |index: usize| {
-            [0xBA55_ED50_u32, 0x10_0001, 48, 0, 2, 48, 0, 0, 0, 0, 0, if index < 310 { 90 } else { 80 }, 0, 0, 0, 0]
+            let capability = if index == 777 { 120 } else { [80, 90][index % 2] };
+            [0xBA55_ED50_u32, 0x10_0001, 48, 0, 2, 48, 0, 0, 0, 0, 0, capability, 0, 0, 0, 0]
         };
         let section: Vec<_> = (0..1000).flat_map(container).flat_map(u32::to_le_bytes).collect();
         let groups = read(std::io::Cursor::new(&section), 0..section.len() as u64).unwrap();
-        let counts = groups.iter().map(|group| (group.targets.first().unwrap().to_string(), group.containers));
-        assert_eq!(counts.collect::<Vec<_>>(), [("sm_80".to_owned(), 690), ("sm_90".to_owned(), 310)]);
+        let counts = groups.iter().map(|group| (group.targets.first().unwrap().capability.0, group.containers));
+        assert_eq!(counts.collect::<Vec<_>>(), [(80, 500), (90, 499), (120, 1)]);
     }
 
     #[test]

@@ -8,9 +8,6 @@ use cudamend_inventory::replay::Replay;
 use crate::package::Package;
 use crate::{InventoryError, add_ons, known, replay_all};
 
-/// Every pair is replayed, so their number is limited. The known packages come first.
-const MOST_PAIRED: usize = 8;
-
 /// What an import leads to.
 #[derive(Clone, Copy)]
 enum Import<'a> {
@@ -153,7 +150,6 @@ pub fn second_imports<'a>(python: &Replay<'a>, alone: &[Replay<'a>]) -> Vec<Seco
         .filter(|replay| replay.consumer.loads.iter().any(|load| load.stage != Stage::Optional))
         .filter_map(|replay| Some((replay, Import::of_consumer(python, &replay.consumer)?)))
         .filter(|(replay, import)| !replay.consumer.is_add_on && !import.imports_torch(python))
-        .take(MOST_PAIRED)
         .collect();
     let mut found = Vec::new();
     for (first, first_import) in free.iter().filter(|(replay, _)| !replay.at_import.is_empty()) {

@@ -9,7 +9,7 @@ use cudamend_inventory::facts::Project;
 use cudamend_plan::{CondaTarget, InstallTool, Program, Switch, commands, project_commands};
 
 use super::versions::{Asked, Chosen};
-use crate::interpreter::Kind;
+use crate::interpreter::{Interpreter, Kind};
 use crate::libraries::{self, Wheel};
 use crate::situation::Situation;
 use crate::wording::{Known, is_plain};
@@ -120,6 +120,9 @@ impl<'a> Script<'a> {
             }
             None if !situation.uses_uv && situation.os != Some(Os::Linux) => {
                 "`python` must be the program's own: activate its venv, or name a portable one's python.exe."
+            }
+            None if self.known.all("site").into_iter().any(Interpreter::is_withheld) => {
+                "First activate the program's own environment."
             }
             Some(own) if own.prefix.ends_with(".venv") && !situation.uses_uv => {
                 "If uv made this .venv, it has no pip: write `uv pip`, and change pyproject.toml too."
