@@ -4,17 +4,25 @@
 //!
 //! This crate is internal to cudamend: its API may change in any release.
 
+mod date;
 mod edit;
 mod error;
 mod model;
+mod providers;
+mod python;
 mod read;
 mod source;
+mod survey;
+mod walk;
 
+pub use date::{DateBasis, ProjectDate, date_of};
 pub use edit::{EditError, FileEdit, Hunk, NewIndex, Pin, Revision};
 pub use error::ReadError;
 pub use model::{
     Image, Index, IndexKind, Lock, Locked, Manager, Need, Origin, Parts, Project, PythonLimit, Step, Tool, Unread,
     WheelName,
 };
-pub use read::{TOOLKIT_FILE, entry_files, pinned_toolkit, root_of};
+pub use providers::{Provider, provider_of};
+pub use read::{SOURCES_ONLY, TOOLKIT_FILE, entry_files, expand_variables, pinned_toolkit, root_of};
 pub use source::Written;
+pub use survey::{Import, Script, Survey, survey};

@@ -1,5 +1,6 @@
 //! What a project asks for, whichever files it says it in.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -20,7 +21,7 @@ pub struct Parts {
 #[derive(Clone, Debug)]
 pub struct Project {
     pub root: PathBuf,
-    /// The file that was read first, relative to `root`.
+    /// The file that was read first, relative to `root`, or [`crate::SOURCES_ONLY`].
     pub entry: String,
     pub parts: Parts,
     pub manager: Manager,
@@ -38,7 +39,29 @@ pub struct Project {
     /// Every extra that it has, with the names that each asks for.
     pub extras: Vec<(String, Vec<Need>)>,
     pub unread: Vec<Unread>,
+    /// The keys of `[tool.uv]` and `uv.toml` that affect resolution, run no program and are not in this model, as TOML.
+    pub uv_settings: String,
+    /// What the README, install scripts and notebooks install, where they are not the entry. The best hint for a name
+    /// comes first. A hint may be a conda package.
+    pub hints: Vec<Need>,
+    /// The commands that `hints` come from, with their indexes.
+    pub hint_steps: Vec<Step>,
+    /// The Python that the README or an install script makes an environment with.
+    pub python_hint: Option<Version>,
+    /// The modules of its console scripts.
+    pub entry_points: Vec<String>,
     pub(crate) sources: Vec<Source>,
+    pub(crate) environment: Environment,
+}
+
+/// The user's environment variables, which debug output must not show.
+#[derive(Clone)]
+pub(crate) struct Environment(pub cudamend_core::Variables);
+
+impl std::fmt::Debug for Environment {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.write_str("Environment")
+    }
 }
 
 impl Project {
@@ -49,6 +72,16 @@ impl Project {
 
     pub fn needs(&self) -> impl Iterator<Item = &Need> {
         self.steps.iter().flat_map(|step| &step.needs)
+    }
+
+    /// The requirement that installs the project itself, if it is a package.
+    pub fn own_package(&self) -> Option<&Need> {
+        self.needs().find(|need| matches!(&need.origin, Origin::Folder { path, .. } if path.is_empty()))
+    }
+
+    /// Whether a package's build takes its requirements from this file, which then may hold none of pip's options.
+    pub fn is_read_by_build(&self, file: &str) -> bool {
+        self.sources.iter().any(|source| source.name == file && source.is_read_by_build)
     }
 
     /// A line as it stands in its file, with any secret masked.
@@ -106,6 +139,14 @@ pub struct Step {
     /// Whether conda's packages are solved as if there were no GPU, as pixi does unless it is told of one.
     pub hides_gpu: bool,
     pub no_dependencies: bool,
+    /// Whether only pages of links are searched.
+    pub no_index: bool,
+    pub allows_prereleases: bool,
+    /// Normalised names, or `:all:`.
+    pub no_binary: Vec<String>,
+    /// Normalised names, or `:all:`.
+    pub only_binary: Vec<String>,
+    pub trusted_hosts: Vec<String>,
     /// Whether it replaces what an earlier step installed, even where that would do.
     pub upgrades: bool,
     pub no_build_isolation: bool,
@@ -115,10 +156,19 @@ pub struct Step {
     pub image: Option<Image>,
     /// The words of a Dockerfile's command.
     pub(crate) command: Option<Range<usize>>,
+    /// The files and folders that were read into it, each with the marker under which it was.
+    pub(crate) included: BTreeMap<Inclusion, MarkerTree>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Inclusion {
+    File { name: String, is_constraint: bool },
+    Package { folder: String, extras: Vec<String> },
 }
 
 #[derive(Clone, Debug)]
 pub struct Index {
+    /// Any `${VARIABLE}` stands as it was written: see [`crate::expand_variables`].
     pub url: Written,
     pub kind: IndexKind,
     pub name: Option<Written>,
@@ -147,7 +197,7 @@ pub enum IndexKind {
 /// One requirement.
 #[derive(Clone, Debug)]
 pub struct Need {
-    /// Normalised; for a conda package, conda's name. Of a bare address or folder, the last part.
+    /// Normalised; for a conda package, conda's name. See [`Self::has_real_name`].
     pub name: String,
     pub extras: Vec<String>,
     pub range: VersionSpecifiers,
@@ -155,8 +205,11 @@ pub struct Need {
     pub origin: Origin,
     /// Whether it only limits a package that something else brings.
     pub is_constraint: bool,
-    /// Whether it comes with hashes, which no other version would match.
-    pub has_hashes: bool,
+    /// Whether it replaces every other requirement of this name. An override is also a constraint.
+    pub is_override: bool,
+    /// Such as `sha256:…`. No other version would match them.
+    pub hashes: Vec<String>,
+    pub(crate) is_name_guessed: bool,
     pub written: Written,
     pub(crate) spelling: Spelling,
 }
@@ -164,6 +217,16 @@ pub struct Need {
 impl Need {
     pub fn location(&self) -> &Location {
         &self.written.location
+    }
+
+    /// False where the name is only the last part of an address or of a folder's path.
+    pub fn has_real_name(&self) -> bool {
+        !self.is_name_guessed
+    }
+
+    /// See [`Written::is_editable_in_place`].
+    pub fn is_editable_in_place(&self) -> bool {
+        self.written.is_editable_in_place()
     }
 
     /// Whether it names one version or one series.
@@ -189,7 +252,7 @@ pub enum Origin {
         address: String,
         file: WheelName,
     },
-    /// A repository or a source archive.
+    /// A repository or a source archive, as pip takes it: `git+URL@revision#subdirectory=folder`.
     Remote(String),
     /// `path` is relative to the project. `has_kernels` is unknown for a folder that is absent or empty.
     Folder {
@@ -263,9 +326,16 @@ pub struct Lock {
 #[derive(Clone, Debug)]
 pub struct Locked {
     pub name: String,
+    /// 0 where the lock gives an address and no version.
     pub version: Version,
     /// The index or channel that it comes from, where the lock names one.
     pub source: Option<String>,
+    /// The repository at the locked commit, or the archive, as pip takes it. `None` for a package of an index.
+    pub address: Option<String>,
+    /// Whether it is the project itself, or a folder or file of it, which no index serves.
+    pub is_local: bool,
+    /// Those of all its files, such as `sha256:…`.
+    pub hashes: Vec<String>,
     /// The build string of a conda package.
     pub conda_build: Option<String>,
     /// Where it is used, if the lock holds several versions.
@@ -295,4 +365,15 @@ pub struct Image {
 pub struct Unread {
     pub location: Location,
     pub reason: String,
+    /// Whether the project's own installer would install something here that the model lacks.
+    pub drops_requirements: bool,
+    /// The address of a requirements file that `-r` or `-c` names.
+    pub include: Option<String>,
+}
+
+impl Unread {
+    pub(crate) fn new(location: &Location, reason: &str, drops_requirements: bool) -> Self {
+        let reason = cudamend_core::without_secrets(reason).into_owned();
+        Self { location: location.clone(), reason, drops_requirements, include: None }
+    }
 }

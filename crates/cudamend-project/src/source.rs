@@ -16,6 +16,11 @@ pub(crate) struct Source {
     pub number: usize,
     pub text: String,
     pub bytes: Vec<u8>,
+    /// False for a file that we read but have no idiom to edit.
+    pub is_editable: bool,
+    /// Whether it was read only for what it suggests, and so is none of the project's dependency files.
+    pub is_hint: bool,
+    pub is_read_by_build: bool,
     line_starts: Vec<usize>,
 }
 
@@ -25,18 +30,26 @@ pub(crate) fn read_limited(path: &Path, name: &str, limit: u64) -> Result<Vec<u8
     if !path.metadata().map_err(unreadable)?.is_file() {
         return Err(unreadable(io::Error::other("it is not a regular file")));
     }
+    if path.metadata().is_ok_and(|file| file.len() > limit) {
+        return Err(ReadError::TooLarge { file: name.to_owned(), limit });
+    }
     let mut bytes = Vec::new();
     std::fs::File::open(path).and_then(|file| file.take(limit + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
     if bytes.len() as u64 > limit { Err(ReadError::TooLarge { file: name.to_owned(), limit }) } else { Ok(bytes) }
 }
 
+/// UTF-8, or whatever a byte order mark says.
+pub(crate) fn decoded(bytes: &[u8]) -> String {
+    UTF_8.decode(bytes).0.into_owned()
+}
+
 impl Source {
     pub fn new(name: String, number: usize, bytes: Vec<u8>) -> Self {
-        let text = UTF_8.decode(&bytes).0.into_owned();
+        let text = decoded(&bytes);
         let ends_line = |&(at, end): &(usize, &str)| end == "\n" || !text[at..].starts_with("\r\n");
         let ends = text.match_indices(['\n', '\r']).filter(ends_line);
         let line_starts = [0].into_iter().chain(ends.map(|(at, _)| at + 1)).collect();
-        Self { name, number, text, bytes, line_starts }
+        Self { name, number, text, bytes, is_editable: true, is_hint: false, is_read_by_build: false, line_starts }
     }
 
     /// `text` in this file's encoding, with its byte order mark.
@@ -90,6 +103,7 @@ impl Source {
             file: self.number,
             offsets: range.clone().collect(),
             token: range,
+            is_editable: self.is_editable,
         }
     }
 
@@ -98,7 +112,7 @@ impl Source {
         let start = self.text.get(token.clone()).and_then(|raw| raw.find(value)).map(|at| token.start + at);
         // A string with escapes has no place for each byte.
         let offsets = start.map_or(vec![token.start; value.len()], |start| (start..start + value.len()).collect());
-        Written { text: value.to_owned(), location: self.location(token.start), file: self.number, offsets, token }
+        Written { text: value.to_owned(), offsets, token: token.clone(), ..self.written(token.start..token.start) }
     }
 }
 
@@ -112,9 +126,22 @@ pub struct Written {
     pub(crate) offsets: Vec<usize>,
     /// All that was written for it, with quotes.
     pub(crate) token: Range<usize>,
+    pub(crate) is_editable: bool,
 }
 
 impl Written {
+    /// False for text in a README, notebook, script, `setup.py`, `setup.cfg` or `pylock.toml`, and for a line that
+    /// holds an environment variable's value.
+    pub fn is_editable_in_place(&self) -> bool {
+        self.is_editable
+    }
+
+    /// Adds text that stands in no file, in the place of the byte at `offset`.
+    pub(crate) fn append_at(&mut self, text: &str, offset: usize) {
+        self.text.push_str(text);
+        self.offsets.resize(self.text.len(), offset);
+    }
+
     pub(crate) fn append(&mut self, other: &Self, range: Range<usize>) {
         self.text.push_str(&other.text[range.clone()]);
         self.offsets.extend(&other.offsets[range]);
@@ -136,6 +163,7 @@ impl Written {
             file: self.file,
             token: self.place_of(range.clone()).unwrap_or(self.token.clone()),
             offsets: self.offsets[range].to_vec(),
+            is_editable: self.is_editable,
         }
     }
 

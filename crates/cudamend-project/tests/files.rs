@@ -91,7 +91,7 @@ fn a_requirements_file_gives_each_kind_of_line() {
     ];
     assert_eq!(listing(&project), expected);
     let needs = &project.steps[0].needs;
-    assert!(needs[1].is_constraint && !needs[2].marker.is_true() && needs[3].has_hashes);
+    assert!(needs[1].is_constraint && !needs[2].marker.is_true() && needs[3].hashes == ["sha256:00"]);
     assert!(
         matches!(&needs[4].origin, Origin::Wheel { file, .. } if file.version.to_string() == "2.5.6+cu118torch2.1")
     );
@@ -112,7 +112,7 @@ fn a_fault_in_a_file_is_refused_with_its_line() {
             "b.txt:2: the files include each other: a.txt → b.txt → a",
         ),
         (&[("a.txt", "-r gone.txt")], "a.txt:1: cannot read gone.txt"),
-        (&[("a.txt", &large)], "a.txt is larger than the limit of 1 MiB"),
+        (&[("Dockerfile", &large)], "Dockerfile is larger than the limit of 1 MiB"),
         (
             &[("a.txt", "x @ https://me:hunter2@files.example/x.zip ; nonsense")],
             "a.txt:1: `nonsense` is not an environment",

@@ -124,7 +124,10 @@ impl<'p> Editor<'p> {
         let (mut additions, mut removals) = (revision.additions.clone(), revision.removals.clone());
         let mut on_index = Vec::new();
         for &(need, ref pin) in revision.pins.iter().chain(&revision.additions) {
-            if need.has_hashes {
+            if !need.is_editable_in_place() {
+                return Err(EditError::Tangled(need.location().clone()));
+            }
+            if !need.hashes.is_empty() {
                 return Err(EditError::Hashes(need.location().clone()));
             }
             on_index.extend((pin.is_on_index && !need.is_conda()).then_some((need, pin)));
@@ -147,7 +150,7 @@ impl<'p> Editor<'p> {
             self.splices.rewrite(written, text)?;
         }
         if let Some((least, chosen)) = &revision.python {
-            for limit in &project.python {
+            for limit in project.python.iter().filter(|limit| limit.written.is_editable_in_place()) {
                 self.splices.rewrite(&limit.written, &python_range(limit, least, chosen))?;
             }
         }

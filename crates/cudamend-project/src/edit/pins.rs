@@ -121,7 +121,7 @@ impl Editor<'_> {
     pub(super) fn keep_for_linux(&mut self, need: &Need) -> Result<bool, EditError> {
         let Spelling::Text { version_end, item, .. } = need.spelling else { return Ok(false) };
         let written = &need.written;
-        if need.is_conda() || need.has_hashes {
+        if need.is_conda() || !need.hashes.is_empty() {
             return Ok(false);
         }
         let is_single_quoted = self.splices.source(written.file).text[..written.offsets[0]].ends_with('\'');

@@ -1,7 +1,7 @@
 //! The options of `pip install` and `uv pip install`, on a command line or in a requirements file.
 
 use super::{Outcome, Reader, joined, need};
-use crate::model::{Index, IndexKind, Item, Need, Origin, Step, Tool};
+use crate::model::{Inclusion, Index, IndexKind, Item, Need, Origin, Step, Tool, Unread};
 use crate::{ReadError, Written};
 
 /// Where a requirement stands.
@@ -15,6 +15,10 @@ pub(super) struct Context<'a> {
 }
 
 impl<'a> Context<'a> {
+    pub fn of_file(folder: &'a str, item: Item) -> Self {
+        Self { folder, is_constraint: false, item, may_be_absent: false }
+    }
+
     pub fn in_image(folder: &'a str) -> Self {
         Self { folder, is_constraint: false, item: Item::Word, may_be_absent: true }
     }
@@ -23,13 +27,13 @@ impl<'a> Context<'a> {
 /// The options that take a value, and that we have no use for.
 const WITH_VALUE: &str = "-C -p -t --abi --build-constraint --cache-dir --cert --client-cert --config-setting \
     --config-settings --default-timeout --exclude-newer --exists-action --extra --global-option --group --hash \
-    --implementation --install-option --link-mode --log --no-binary --no-build-isolation-package --only-binary \
-    --override --platform --prefix --prerelease --progress-bar --proxy --python --python-platform --python-version \
-    --reinstall-package --retries --root --root-user-action --src --target --timeout --trusted-host \
+    --implementation --install-option --link-mode --log --no-build-isolation-package \
+    --platform --prefix --progress-bar --proxy --python --python-platform --python-version \
+    --reinstall-package --retries --root --root-user-action --src --target --timeout \
     --upgrade-strategy --use-deprecated --use-feature";
 
 /// What pip takes alone on a line of a requirements file.
-const SWITCHES: [&str; 6] = ["--pre", "--no-index", "--prefer-binary", "--require-hashes", "--always-unzip", "-Z"];
+const SWITCHES: [&str; 4] = ["--prefer-binary", "--require-hashes", "--always-unzip", "-Z"];
 
 /// `--name=value` and `-nvalue`.
 fn attached(word: &Written) -> (&str, Option<Written>) {
@@ -52,6 +56,20 @@ fn unquoted(word: Written) -> Written {
 fn in_full(name: &str) -> &str {
     let long = ["--extra-index-url", "--index-url", "--find-links", "--requirement", "--constraint", "--editable"];
     long.into_iter().find(|long| name.len() > "--index".len() && long.starts_with(name)).unwrap_or(name)
+}
+
+/// Follows pip: a name moves from the other list to this one, `:all:` replaces both, and `:none:` empties this one.
+fn choose_format(names: &str, chosen: &mut Vec<String>, other: &mut Vec<String>) {
+    for name in names.split(',').map(str::trim).filter(|name| !name.is_empty()) {
+        match name {
+            ":none:" => chosen.clear(),
+            ":all:" => (*chosen, *other) = (vec![name.to_owned()], Vec::new()),
+            _ => {
+                other.retain(|known| *known != need::normalised(name));
+                chosen.push(need::normalised(name));
+            }
+        }
+    }
 }
 
 impl Reader<'_> {
@@ -85,19 +103,31 @@ impl Reader<'_> {
                 step.indexes.push(Index { url, kind, name: None });
             };
             match in_full(name) {
-                "-i" | "--index-url" | "--default-index" => index(value()?, IndexKind::Main),
+                "-i" | "--index-url" | "--pypi-url" | "--default-index" => index(value()?, IndexKind::Main),
                 "--index" if step.tool == Tool::Pip => index(value()?, IndexKind::Main),
                 "--extra-index-url" | "--index" => index(value()?, IndexKind::Extra),
                 "-f" | "--find-links" => index(value()?, IndexKind::Links),
                 "-r" | "--requirement" | "--requirements" => self.included(&value()?, false, context, step)?,
                 "-c" | "--constraint" | "--constraints" => self.included(&value()?, true, context, step)?,
                 "-e" | "--editable" => {
-                    let mut need = need::parse(&value()?, context.item, true)?;
+                    let Some(path) = self.expanded(&value()?) else { continue };
+                    let mut need = need::parse(&path, context.item, true)?;
                     if let Origin::Folder { is_editable, .. } = &mut need.origin {
                         *is_editable = true;
                     }
                     self.add_pip(need, context, step)?;
                 }
+                "--override" | "--overrides" => {
+                    let first = step.needs.len();
+                    self.included(&value()?, true, context, step)?;
+                    step.needs[first..].iter_mut().for_each(|need| need.is_override = true);
+                }
+                "--no-index" => step.no_index = true,
+                "--pre" => step.allows_prereleases = true,
+                "--prerelease" => step.allows_prereleases = value()?.text == "allow",
+                "--no-binary" => choose_format(&value()?.text, &mut step.no_binary, &mut step.only_binary),
+                "--only-binary" => choose_format(&value()?.text, &mut step.only_binary, &mut step.no_binary),
+                "--trusted-host" | "--allow-insecure-host" => step.trusted_hosts.push(value()?.text),
                 "--index-strategy" if value()?.text.starts_with("unsafe") => step.tool = Tool::Pip,
                 "--index-strategy" => {}
                 "--torch-backend" => {
@@ -135,14 +165,21 @@ impl Reader<'_> {
         ends.flat_map(|end| [end.to_owned(), joined(beside, end)]).find(exists)
     }
 
-    fn included(&mut self, path: &Written, is_constraint: bool, context: &Context, step: &mut Step) -> Outcome {
-        let found = self.find(path.text.strip_prefix("file:").unwrap_or(&path.text), context);
-        if found.is_none() && (context.may_be_absent || path.text.contains("://") || path.text.contains("${")) {
-            self.leave(&path.location, format!("`{}` is not among the project's files", path.text));
+    fn included(&mut self, written: &Written, is_constraint: bool, context: &Context, step: &mut Step) -> Outcome {
+        let Some(path) = &self.expanded(written) else { return Ok(()) };
+        let local = path.text.strip_prefix("file://").or(path.text.strip_prefix("file:")).unwrap_or(&path.text);
+        let (found, is_address) = (self.find(local, context), local.contains("://"));
+        if found.is_none() && (context.may_be_absent || is_address) {
+            let unread =
+                Unread::new(&path.location, &format!("`{}` is not among the project's files", written.text), true);
+            self.note(Unread { include: is_address.then(|| written.text.clone()), ..unread });
             return Ok(());
         }
-        let name = found.unwrap_or_else(|| joined(context.folder, &path.text));
+        let name = found.unwrap_or_else(|| joined(context.folder, local));
         let is_constraint = is_constraint || context.is_constraint;
+        if !self.is_new(Inclusion::File { name: name.clone(), is_constraint }, step) && !self.is_open(&name) {
+            return Ok(());
+        }
         self.include(&name, &path.location, |reader, source| match name.ends_with("pyproject.toml") {
             true => reader.dependencies_of_package(source, &[], step),
             false => reader.requirements_file(source, is_constraint, step),
@@ -154,7 +191,7 @@ impl Reader<'_> {
         if matches!(need.origin, Origin::Folder { .. }) {
             // pip takes a folder from where it is run, not from the file that names it.
             let folder = if context.item == Item::Line { "" } else { context.folder };
-            self.local_package(&mut need, &Context { folder, ..*context }, step)?;
+            return self.local_package(need, &Context { folder, ..*context }, step);
         }
         self.add(step, need)
     }

@@ -96,7 +96,7 @@ impl Reader<'_> {
             if branches.iter().all(|branch| branch.runs == Some(true)) {
                 self.command(source, words, build, depth)?;
             } else if let Some(word) = words.iter().find(|word| word.text() == "install") {
-                self.leave(&word.written.location, "whether this command runs is known only to the build");
+                self.lose(&word.written.location, "whether this command runs is known only to the build");
             }
         }
         Ok(())
@@ -192,14 +192,17 @@ impl Reader<'_> {
                 known.push(word.written.clone());
                 continue;
             }
-            self.leave(&word.written.location, format!("`{}` is known only to the build", word.text()));
             let option = known.pop_if(|last| {
                 ["-r", "-c", "-e", "-f", "-i"].contains(&&*last.text)
                     || last.text.ends_with("-url")
                     || last.text.ends_with("-links")
             });
+            let reason = format!("`{}` is known only to the build", word.text());
             if option.is_some_and(|option| !["-r", "-c", "-e"].contains(&&*option.text)) {
+                self.leave(&word.written.location, reason);
                 step.indexes.push(Index { url: word.written.clone(), kind: IndexKind::Extra, name: None });
+            } else {
+                self.lose(&word.written.location, reason);
             }
         }
         known
@@ -217,7 +220,7 @@ impl Reader<'_> {
             let first = self.project.steps.len();
             match self.find(&file.text, context).filter(|name| name.ends_with("ml")) {
                 Some(name) => self.include(&name, &file.location, Self::conda_environment)?,
-                None => self.leave(&file.location, format!("`{}` is not among the project's environments", file.text)),
+                None => self.lose(&file.location, format!("`{}` is not among the project's environments", file.text)),
             }
             self.place_in_image(first, &step);
             return Ok(());
@@ -229,7 +232,7 @@ impl Reader<'_> {
             match &pair[1] {
                 word if word.text().starts_with('-') || word.text().is_empty() => {}
                 word if word.is_known => self.conda_requirement(&word.written, Item::Word, &mut step)?,
-                word => self.leave(&word.written.location, format!("`{}` is known only to the build", word.text())),
+                word => self.lose(&word.written.location, format!("`{}` is known only to the build", word.text())),
             }
         }
         self.project.steps.push(step);
@@ -260,7 +263,7 @@ impl Reader<'_> {
                     reader.pyproject(source, &parts, Some(manager)).map(drop)
                 })?;
             }
-            _ => self.leave(location, "the project has no `pyproject.toml` for this command"),
+            _ => self.lose(location, "the project has no `pyproject.toml` for this command"),
         }
         self.place_in_image(first, step);
         Ok(())

@@ -29,7 +29,7 @@ impl Reader<'_> {
         let channels = channels.cloned().collect();
         let (mut conda, mut wheels) = (Step { tool: Tool::Conda, channels, ..Step::default() }, Step::default());
         let folder = folder_of(&source.name);
-        let context = Context { folder, is_constraint: false, item: Item::Entry, may_be_absent: false };
+        let context = Context::of_file(folder, Item::Entry);
         for item in dependencies.items() {
             if let Some(written) = item.written().filter(|written| !written.text.is_empty()) {
                 self.conda_requirement(written, Item::Entry, &mut conda)?;

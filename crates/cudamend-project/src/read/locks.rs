@@ -1,5 +1,9 @@
 //! `uv.lock`, `poetry.lock` and `pixi.lock`.
 
+use std::collections::HashMap;
+
+use cudamend_core::Location;
+use pep440_rs::Version;
 use pep508_rs::MarkerTree;
 
 use super::need::{self, normalised};
@@ -18,7 +22,47 @@ fn any_of(markers: Vec<Node>) -> MarkerTree {
     any
 }
 
+/// A package of an index, to be filled in.
+pub(super) fn plain(name: String, version: Version, location: Location) -> Locked {
+    Locked {
+        name,
+        version,
+        source: None,
+        address: None,
+        is_local: false,
+        hashes: Vec::new(),
+        conda_build: None,
+        marker: MarkerTree::TRUE,
+        platform: None,
+        dependencies: Vec::new(),
+        location,
+    }
+}
+
+/// The repository or archive of a package in uv's or Poetry's lock.
+fn address_of(source: Node) -> Option<String> {
+    let subdirectory = source.text_at("subdirectory");
+    if let Some(locked) = source.text_at("git") {
+        // uv writes `URL?subdirectory=folder&rev=asked#commit`.
+        let (address, commit) = locked.split_once('#').map_or((locked, None), |(url, commit)| (url, Some(commit)));
+        let (url, query) = address.split_once('?').unwrap_or((address, ""));
+        let folder = query.split('&').find_map(|pair| pair.strip_prefix("subdirectory="));
+        return Some(need::git_address(url, commit, folder.map(|folder| folder.replace("%2F", "/")).as_deref()));
+    }
+    match (source.text_at("type"), source.text_at("url")?) {
+        (Some("git"), url) => {
+            let commit = source.text_at("resolved_reference").or(source.text_at("reference"));
+            Some(need::git_address(url, commit, subdirectory))
+        }
+        (Some("url") | None, url) => Some(need::within(url, subdirectory)),
+        _ => None,
+    }
+}
+
 fn of_toml(top: Node) -> Outcome<Vec<Locked>> {
+    // Poetry before 1.3 kept the hashes in a table of their own.
+    let older_files: HashMap<_, _> =
+        top.entries_at("metadata.files").into_iter().map(|(name, files)| (normalised(&name.text), files)).collect();
     let mut packages = Vec::new();
     for table in top.items_at("package") {
         let name = table.written_at("name")?.ok_or_else(|| table.refuse("this package has no `name`"))?;
@@ -32,15 +76,19 @@ fn of_toml(top: Node) -> Outcome<Vec<Locked>> {
         let of_poetry = table.entries_at("dependencies").into_iter().filter(|(_, value)| !value.is_set("optional"));
         let of_poetry = of_poetry.map(|(key, value)| (normalised(&key.text), any_of(value.items_at("markers"))));
         let source = ["source.registry", "source.url", "source.git"].into_iter().find_map(|path| table.text_at(path));
+        let name = normalised(&name.text);
+        let files = ["sdist", "wheels", "files"].into_iter().flat_map(|key| table.items_at(key));
+        let files = files.chain(older_files.get(&name).into_iter().flat_map(|files| files.items()));
+        let of_folder = ["source.editable", "source.virtual", "source.directory", "source.path"];
         packages.push(Locked {
-            name: normalised(&name.text),
-            version: parsed,
             source: source.map(str::to_owned),
-            conda_build: None,
+            address: table.get("source").and_then(address_of),
+            is_local: of_folder.into_iter().any(|path| table.at(path).is_some())
+                || matches!(table.text_at("source.type"), Some("directory" | "file")),
+            hashes: files.filter_map(|file| file.text_at("hash")).map(str::to_owned).collect(),
             marker: any_of([table.items_at("resolution-markers"), table.items_at("markers")].concat()),
-            platform: None,
             dependencies: of_uv.chain(of_poetry).collect(),
-            location: version.location,
+            ..plain(name, parsed, version.location)
         });
     }
     Ok(packages)
@@ -58,30 +106,41 @@ fn of_address(address: &Written, is_conda: bool, platform: &str) -> Option<Locke
         (wheel.name, wheel.version, None, address.text.rsplit_once('/')?.0)
     };
     Some(Locked {
-        name,
-        version,
         source: Some(source.to_owned()),
         conda_build,
-        marker: MarkerTree::TRUE,
         platform: Some(platform.to_owned()),
-        dependencies: Vec::new(),
-        location: address.location.clone(),
+        ..plain(name, version, address.location.clone())
     })
+}
+
+/// The hash of each file in the second part of `pixi.lock`, by its address.
+fn pixi_hashes(details: &str) -> HashMap<&str, &str> {
+    let (mut hashes, mut address) = (HashMap::new(), "");
+    for (key, value) in details.lines().filter_map(|line| line.split_once(": ")) {
+        match key {
+            "- conda" | "- pypi" | "  url" => address = value,
+            "  sha256" => drop(hashes.insert(address, value)),
+            _ => {}
+        }
+    }
+    hashes
 }
 
 fn of_pixi(source: &Source, asked: &[&String]) -> Outcome<Vec<Locked>> {
     // The details of each package follow, and make up most of the file.
     let head = source.text.find("\npackages:").map_or(source.text.as_str(), |end| &source.text[..end]);
     let top = yaml::Node::parse(&Source::new(source.name.clone(), source.number, head.into()))?;
+    let hashes = pixi_hashes(&source.text[head.len()..]);
     let name = asked.first().map_or("default", |name| name.as_str());
     let platforms = top.get("environments").and_then(|all| all.get(name)?.get("packages"));
     let mut packages = Vec::new();
     for (platform, list) in platforms.into_iter().flat_map(yaml::Node::entries) {
         let addresses = list.items().iter().flat_map(yaml::Node::entries);
-        packages.extend(
-            addresses
-                .filter_map(|(kind, address)| of_address(address.written()?, kind.text == "conda", &platform.text)),
-        );
+        for (kind, address) in addresses.filter_map(|(kind, address)| Some((kind, address.written()?))) {
+            let hashes = Vec::from_iter(hashes.get(address.text.as_str()).map(|hash| format!("sha256:{hash}")));
+            packages
+                .extend(of_address(address, kind.text == "conda", &platform.text).map(|it| Locked { hashes, ..it }));
+        }
     }
     Ok(packages)
 }

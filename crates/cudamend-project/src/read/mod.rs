@@ -10,31 +10,41 @@ mod locks;
 mod need;
 mod pixi;
 mod poetry;
+mod pylock;
 mod pyproject;
 mod ranges;
 mod requirements;
+mod setup;
 mod shell;
 mod toml;
+mod uv;
 mod yaml;
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use cudamend_core::{HostPath, Location, without_secrets};
-pub use entry::{entry_files, root_of};
+use cudamend_core::{HostPath, Location, Os, Variables};
+pub use entry::{SOURCES_ONLY, entry_files, root_of};
+pub(crate) use folder::builds_extensions;
+pub(crate) use need::normalised;
+use pep508_rs::MarkerTree;
+pub use requirements::expand_variables;
 pub(crate) use toml::Node as TomlNode;
 pub(crate) use yaml::Node as YamlNode;
 
-use crate::model::{Dialect, Manager, Parts, Project, PythonLimit, Step, Unread};
+use crate::model::{Dialect, Environment, Inclusion, Manager, Parts, Project, PythonLimit, Step, Unread};
 use crate::source::{Source, read_limited};
 use crate::{FileEdit, ReadError, Written};
 
 /// Holds the release of the toolkit that a project uses, as `.python-version` holds its Python.
 pub const TOOLKIT_FILE: &str = ".cuda-version";
 
-const FILE_LIMIT: u64 = 1 << 20;
-const LOCK_LIMIT: u64 = 32 << 20;
-const MOST_FILES: usize = 100;
-const MOST_REQUIREMENTS: usize = 10_000;
+const MOST_FILES: usize = 2000;
+/// Bounds the recursion of files that include the next.
+const DEEPEST_INCLUSION: usize = 200;
+const MOST_REQUIREMENTS: usize = 50_000;
+/// Of each kind: those that drop requirements, and the others.
+const MOST_UNREAD: usize = 100;
 
 type Outcome<T = ()> = Result<T, ReadError>;
 
@@ -44,38 +54,47 @@ struct Reader<'a> {
     edits: &'a [FileEdit],
     /// The files that are being read, outermost first.
     open: Vec<usize>,
-    /// How often a file was opened, counting each time.
-    openings: usize,
+    /// How many local packages lead to the one that is being read.
+    depth: usize,
     requirements: usize,
+    /// The folders of each uv workspace's members, by the workspace's folder and the member's name.
+    workspaces: BTreeMap<String, BTreeMap<String, String>>,
+    /// Where the package that is being read is installed. It limits each of that package's requirements.
+    marker: MarkerTree,
+    /// The names of the project's own extras, as it writes them. `None` if only its build knows them.
+    known_extras: Option<Vec<String>>,
 }
 
 impl Project {
-    /// `entry` is one of the project's files, relative to `root`.
+    /// Reads it as if no environment variable were set. `entry` is one of the project's files, relative to `root`.
     pub fn read(root: &Path, entry: &str, parts: &Parts) -> Result<Self, ReadError> {
-        read(root, entry, parts, &[])
+        Self::read_with(root, entry, parts, &no_variables())
+    }
+
+    /// `variables` fill in each `${NAME}` of a requirement.
+    pub fn read_with(root: &Path, entry: &str, parts: &Parts, variables: &Variables) -> Result<Self, ReadError> {
+        Reader::new(root, entry, parts, variables, &[]).read()
+    }
+
+    /// The same project with other extras or groups.
+    pub fn with_parts(&self, parts: &Parts) -> Result<Self, ReadError> {
+        Self::read_with(&self.root, &self.entry, parts, &self.environment.0)
     }
 
     /// The project as it would be after these edits.
     pub fn edited(&self, edits: &[FileEdit]) -> Result<Self, ReadError> {
-        read(&self.root, &self.entry, &self.parts, edits)
+        Reader::new(&self.root, &self.entry, &self.parts, &self.environment.0, edits).read()
     }
 }
 
-fn read(root: &Path, entry: &str, parts: &Parts, edits: &[FileEdit]) -> Outcome<Project> {
-    let mut reader = Reader::new(root, entry, parts, edits);
-    reader.entry(entry)?;
-    if !matches!(reader.project.manager, Manager::Docker | Manager::Conda | Manager::Pixi) {
-        reader.python_version()?;
-    }
-    reader.project.toolkit = reader.toolkit()?;
-    reader.project.steps.retain(|step| !step.needs.is_empty());
-    Ok(reader.project)
+fn no_variables() -> Variables {
+    Variables::new(Os::CURRENT, [("", ""); 0])
 }
 
 /// The toolkit that the project in `folder`, or around it, pins.
 pub fn pinned_toolkit(folder: &Path) -> Result<Option<Written>, ReadError> {
     for folder in folder.ancestors() {
-        let found = Reader::new(folder, TOOLKIT_FILE, &Parts::default(), &[]).toolkit()?;
+        let found = Reader::plain(folder).toolkit()?;
         if found.is_some() || folder.join(".git").exists() {
             return Ok(found);
         }
@@ -84,17 +103,17 @@ pub fn pinned_toolkit(folder: &Path) -> Result<Option<Written>, ReadError> {
 }
 
 /// The name of what `path` leads to from the folder `base`. Both names are relative to the project.
-fn joined(base: &str, path: &str) -> String {
+pub(crate) fn joined(base: &str, path: &str) -> String {
     let name = HostPath::from(base).join(path.replace('\\', "/")).tidied().to_string().replace('\\', "/");
     name.strip_prefix("./").unwrap_or(if name == "." { "" } else { &name }).to_owned()
 }
 
-fn folder_of(name: &str) -> &str {
+pub(crate) fn folder_of(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
 impl<'a> Reader<'a> {
-    fn new(root: &Path, entry: &str, parts: &Parts, edits: &'a [FileEdit]) -> Self {
+    fn new(root: &Path, entry: &str, parts: &Parts, variables: &Variables, edits: &'a [FileEdit]) -> Self {
         let project = Project {
             root: root.to_owned(),
             entry: entry.to_owned(),
@@ -108,9 +127,49 @@ impl<'a> Reader<'a> {
             toolkit: None,
             extras: Vec::new(),
             unread: Vec::new(),
+            uv_settings: String::new(),
+            hints: Vec::new(),
+            hint_steps: Vec::new(),
+            python_hint: None,
+            entry_points: Vec::new(),
             sources: Vec::new(),
+            environment: Environment(variables.clone()),
         };
-        Self { project, edits, open: Vec::new(), openings: 0, requirements: 0 }
+        let (marker, known_extras) = (MarkerTree::TRUE, Some(Vec::new()));
+        Self {
+            project,
+            edits,
+            open: Vec::new(),
+            depth: 0,
+            requirements: 0,
+            workspaces: BTreeMap::new(),
+            marker,
+            known_extras,
+        }
+    }
+
+    /// For a look at one file of the project in `root`.
+    fn plain(root: &Path) -> Self {
+        Self::new(root, SOURCES_ONLY, &Parts::default(), &no_variables(), &[])
+    }
+
+    fn read(mut self) -> Outcome<Project> {
+        self.entry(&self.project.entry.clone())?;
+        if !matches!(self.project.manager, Manager::Docker | Manager::Conda | Manager::Pixi) {
+            self.python_version()?;
+        }
+        self.project.toolkit = self.toolkit()?;
+        for step in &mut self.project.steps {
+            // A line may be reached twice, as when `setup.py` reads the entry file.
+            let mut seen = HashSet::new();
+            step.needs.retain(|need| {
+                let meaning = (need.name.clone(), need.range.clone(), need.extras.clone(), need.marker.clone());
+                let kind = (need.is_constraint, need.is_override, format!("{:?}", need.origin));
+                seen.insert((need.location().to_string(), meaning, kind))
+            });
+        }
+        self.project.steps.retain(|step| !step.needs.is_empty());
+        Ok(self.project)
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -125,12 +184,13 @@ impl<'a> Reader<'a> {
         if let Some(known) = self.project.sources.iter().find(|source| source.name == name) {
             return Ok(known.clone());
         }
-        let limit = if name.ends_with(".lock") { LOCK_LIMIT } else { FILE_LIMIT };
+        let kind = entry::Kind::of(name);
         let bytes = match self.edits.iter().find(|edit| edit.file == name) {
             Some(edit) => edit.after.clone(),
-            None => read_limited(&self.path(name), name, limit)?,
+            None => read_limited(&self.path(name), name, kind.size_limit())?,
         };
-        let source = Source::new(name.to_owned(), self.project.sources.len(), bytes);
+        let mut source = Source::new(name.to_owned(), self.project.sources.len(), bytes);
+        source.is_editable = kind.is_editable();
         if let Some(at) = source.text.find('\0') {
             let reason = "this is not text, or it is UTF-16 without a byte order mark: save it as UTF-8";
             return Err(ReadError::at(&source.location(at), reason));
@@ -141,9 +201,10 @@ impl<'a> Reader<'a> {
 
     /// Reads a file that the line at `from` names.
     fn include(&mut self, name: &str, from: &Location, read: impl FnOnce(&mut Self, &Source) -> Outcome) -> Outcome {
-        self.openings += 1;
-        if self.openings > MOST_FILES {
-            return Err(ReadError::at(from, format!("the project includes more than {MOST_FILES} files")));
+        if self.project.sources.len() > MOST_FILES || self.open.len() > DEEPEST_INCLUSION {
+            let reason =
+                format!("the project includes more than {MOST_FILES} files, or {DEEPEST_INCLUSION} in a chain");
+            return Err(ReadError::at(from, reason));
         }
         let source = self.load(name).map_err(|error| match error {
             ReadError::Unreadable { .. } => ReadError::at(from, error.to_string()),
@@ -155,12 +216,25 @@ impl<'a> Reader<'a> {
             return Err(ReadError::at(from, format!("the files include each other: {circle}")));
         }
         self.open.push(source.number);
-        read(self, &source)?;
+        let outcome = stacker::maybe_grow(256 << 10, 4 << 20, || read(self, &source));
         self.open.pop();
-        Ok(())
+        outcome
     }
 
-    fn add(&mut self, step: &mut Step, need: crate::Need) -> Outcome {
+    fn is_open(&self, name: &str) -> bool {
+        self.open.iter().any(|&open| self.project.sources[open].name == name)
+    }
+
+    /// Records an inclusion, and says whether it adds anything to those before it.
+    fn is_new(&self, inclusion: Inclusion, step: &mut Step) -> bool {
+        let covered = step.included.entry(inclusion).or_insert(MarkerTree::FALSE);
+        let before = covered.clone();
+        covered.or(self.marker.clone());
+        *covered != before
+    }
+
+    fn add(&mut self, step: &mut Step, mut need: crate::Need) -> Outcome {
+        need.marker.and(self.marker.clone());
         self.requirements += 1;
         if self.requirements > MOST_REQUIREMENTS {
             let reason = format!("the project has more than {MOST_REQUIREMENTS} requirements");
@@ -170,9 +244,19 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
+    /// Notes something that cannot be read, and that installs nothing.
     fn leave(&mut self, location: &Location, reason: impl AsRef<str>) {
-        let unread = Unread { location: location.clone(), reason: without_secrets(reason.as_ref()).into_owned() };
-        if self.project.unread.len() < MOST_FILES && !self.project.unread.contains(&unread) {
+        self.note(Unread::new(location, reason.as_ref(), false));
+    }
+
+    /// Notes something that cannot be read, and that the project's installer would install from.
+    fn lose(&mut self, location: &Location, reason: impl AsRef<str>) {
+        self.note(Unread::new(location, reason.as_ref(), true));
+    }
+
+    fn note(&mut self, unread: Unread) {
+        let alike = self.project.unread.iter().filter(|other| other.drops_requirements == unread.drops_requirements);
+        if alike.count() < MOST_UNREAD && !self.project.unread.contains(&unread) {
             self.project.unread.push(unread);
         }
     }
@@ -180,7 +264,9 @@ impl<'a> Reader<'a> {
     fn limit_python(&mut self, written: Written, dialect: Dialect) -> Outcome {
         let range = ranges::parse(&written.text, dialect)
             .ok_or_else(|| ReadError::at(&written.location, format!("`{}` is no range of Pythons", written.text)))?;
-        self.project.python.push(PythonLimit { range, written, dialect });
+        if self.project.python.iter().all(|known| known.written != written) {
+            self.project.python.push(PythonLimit { range, written, dialect });
+        }
         Ok(())
     }
 

@@ -12,7 +12,7 @@ const LONGEST_REQUIREMENT: usize = 4096;
 const MOST_COMPARISONS: usize = 400;
 const ARCHIVES: [&str; 5] = [".tar.gz", ".zip", ".tgz", ".tar.bz2", ".tar.xz"];
 
-pub(super) fn normalised(name: &str) -> String {
+pub(crate) fn normalised(name: &str) -> String {
     name.split(['-', '_', '.']).filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-").to_ascii_lowercase()
 }
 
@@ -60,15 +60,37 @@ pub(super) fn located(address: &str) -> (String, Origin) {
     }
     let local = address.strip_prefix("file://").or(address.strip_prefix("file:"));
     if local.is_none() && (address.contains("://") || address.starts_with("git+") || is_archive(address)) {
-        let egg = address.split_once("egg=").and_then(|(_, name)| name.split(['&', '[']).next());
+        let egg = address.split_once("egg=").and_then(|(_, name)| name.split(['&', '[', '=', '<', '>']).next());
+        // Old pip took a version after the name, as in `egg=tool-1.2`.
+        let egg = egg.map(|egg| match egg.rsplit_once('-') {
+            Some((name, version)) if version.contains('.') && version.parse::<pep440_rs::Version>().is_ok() => name,
+            _ => egg,
+        });
         // A branch after `@` may have slashes of its own.
         let host_end = address.find("://").and_then(|at| Some(at + 3 + address[at + 3..].find('/')?)).unwrap_or(0);
         let repository = address[host_end..].split('@').next().unwrap_or_default();
         let last = last_part(repository.split("/archive/").next().unwrap_or_default());
         return (normalised(egg.unwrap_or(last.trim_end_matches(".git"))), Origin::Remote(address.to_owned()));
     }
-    let path = local.unwrap_or(address).to_owned();
+    let path = local.unwrap_or(address).split("#egg=").next().unwrap_or_default().to_owned();
     (normalised(&last_part(&path)), Origin::Folder { path, is_editable: false, has_kernels: None })
+}
+
+/// An address that leads to a folder inside a repository or an archive.
+pub(super) fn within(address: &str, subdirectory: Option<&str>) -> String {
+    subdirectory.map_or(address.to_owned(), |folder| format!("{address}#subdirectory={folder}"))
+}
+
+/// A repository as pip takes it.
+pub(super) fn git_address(repository: &str, revision: Option<&str>, subdirectory: Option<&str>) -> String {
+    let repository = repository.trim_start_matches("git+");
+    // git's short form `user@host:path` is no URL.
+    let url = match repository.split_once(':') {
+        Some((host, path)) if !path.starts_with("//") && host.contains('@') => format!("ssh://{host}/{path}"),
+        _ => repository.to_owned(),
+    };
+    let revision = revision.map(|revision| format!("@{revision}")).unwrap_or_default();
+    within(&format!("git+{url}{revision}"), subdirectory)
 }
 
 fn is_archive(text: &str) -> bool {
@@ -88,7 +110,9 @@ pub(super) fn plain(name: String, written: Written, spelling: Spelling) -> Need 
         marker: MarkerTree::TRUE,
         origin: Origin::Index(None),
         is_constraint: false,
-        has_hashes: false,
+        is_override: false,
+        hashes: Vec::new(),
+        is_name_guessed: false,
         written,
         spelling,
     }
@@ -121,7 +145,10 @@ pub(super) fn parse(written: &Written, item: Item, is_path: bool) -> Outcome<Nee
     if !is_named_address && (is_path || looks_like_path) {
         let (address, extras) = body.strip_suffix(']').and_then(|open| open.rsplit_once('[')).unwrap_or((body, ""));
         (need.name, need.origin) = located(address);
-        need.extras = extras_in(extras);
+        let egg = address.split_once("#egg=").or(address.split_once("&egg=")).map(|(_, egg)| egg);
+        let egg_extras = egg.and_then(|egg| egg.split_once('[')?.1.split(']').next());
+        need.is_name_guessed = egg.is_none() && !matches!(need.origin, Origin::Wheel { .. });
+        need.extras = extras_in(egg_extras.unwrap_or(extras));
         need.spelling = Spelling::Text { name_end: 0, version_end: body.len(), item };
     } else {
         let name = &body[..name_end];

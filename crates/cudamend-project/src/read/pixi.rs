@@ -46,7 +46,7 @@ impl Reader<'_> {
     /// `wheels` holds what the standard tables of a `pyproject.toml` ask for.
     pub(super) fn pixi_tables(&mut self, top: Node, parts: &Parts, mut wheels: Step) -> Outcome {
         let folder = folder_of(&top.source.name);
-        let context = Context { folder, is_constraint: false, item: Item::Element, may_be_absent: false };
+        let context = Context::of_file(folder, Item::Element);
         let mut conda = Step { tool: Tool::Conda, hides_gpu: true, ..Step::default() };
         wheels.tool = Tool::Uv;
         for (name, feature) in top.entries_at("feature") {

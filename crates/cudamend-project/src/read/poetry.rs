@@ -85,7 +85,7 @@ impl Reader<'_> {
         let only_adds_to = top.at("project.dependencies").is_some()
             && top.at("tool.poetry.dependencies").is_some_and(|main| main.span() == table.span());
         let folder = folder_of(&top.source.name);
-        let context = Context { folder, is_constraint: only_adds_to, item: Item::Element, may_be_absent: false };
+        let context = Context { is_constraint: only_adds_to, ..Context::of_file(folder, Item::Element) };
         for (key, values) in table.entries() {
             if key.text.eq_ignore_ascii_case("python") {
                 self.limit_python(values.get("version").unwrap_or(values).written()?, Dialect::Poetry)?;

@@ -13,7 +13,7 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Option<VersionSpecifiers> {
         return None;
     }
     if dialect == Dialect::Pep440 {
-        return text.trim().trim_end_matches(',').parse().ok();
+        return text.trim().trim_end_matches(',').parse().ok().or_else(|| in_old_spelling(text));
     }
     // Of several alternatives, a solver prefers the newest, and people write that last.
     let last = text.rsplit('|').next()?.replace(['(', ')'], "");
@@ -26,6 +26,27 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Option<VersionSpecifiers> {
     }
     let limits = limits.iter().map(|limit| in_pep_440(limit, dialect)).collect::<Option<Vec<_>>>()?;
     limits.into_iter().filter(|limit| !limit.is_empty()).collect::<Vec<_>>().join(",").parse().ok()
+}
+
+/// What pip took before 24.1: `>=1.7.*`, `>=3.`, `>=1.0<2`, `>="1.0"` and `>=1.9.0+cu111`.
+fn in_old_spelling(text: &str) -> Option<VersionSpecifiers> {
+    let text = text.replace(['"', '\''], "");
+    let (mut limits, mut rest) = (Vec::new(), text.trim());
+    while !rest.is_empty() {
+        let (operator, after) = rest.split_at(rest.find(|c| !OPERATOR_SIGNS.contains(&c))?);
+        let after = after.trim_start();
+        let (version, after) = after.split_at(after.find([',', ' ', '<', '>', '=', '!', '~']).unwrap_or(after.len()));
+        let is_series = version.ends_with('*') || version.ends_with(".x");
+        let stem = version.trim_end_matches(".x").trim_end_matches(['*', '.']);
+        limits.push(match operator {
+            "==" | "!=" if is_series => format!("{operator}{stem}.*"),
+            "==" | "!=" => format!("{operator}{stem}"),
+            "~=" if is_series || !stem.contains('.') => format!("~={stem}.0"),
+            _ => format!("{operator}{}", stem.split('+').next()?),
+        });
+        rest = after.trim_start_matches([',', ' ']);
+    }
+    limits.join(",").parse().ok()
 }
 
 fn in_pep_440(limit: &str, dialect: Dialect) -> Option<String> {
@@ -74,6 +95,10 @@ mod tests {
             ("2.0.1+cu118", Dialect::Poetry, "==2.0.1+cu118"),
             (">= 1.2 < 2", Dialect::Poetry, ">=1.2, <2"),
             ("*", Dialect::Poetry, ""),
+            (">=1.7.*", Dialect::Pep440, ">=1.7"),
+            (">=3.", Dialect::Pep440, ">=3"),
+            (">=1.0<2", Dialect::Pep440, ">=1.0, <2"),
+            (">= '1.9.0+cu111' , !=1.10.x", Dialect::Pep440, ">=1.9.0, !=1.10.*"),
             ("=1.12", Dialect::Conda, "==1.12.*"),
             ("==1.15", Dialect::Conda, "==1.15"),
             ("12.4.*", Dialect::Conda, "==12.4.*"),

@@ -65,6 +65,10 @@ impl<'a> Node<'a> {
         self.at(path).map(Self::items).unwrap_or_default()
     }
 
+    pub fn flag_at(self, path: &str) -> Option<bool> {
+        self.at(path)?.value.get_ref().as_bool()
+    }
+
     pub fn is_table(self) -> bool {
         self.value.get_ref().is_table()
     }
@@ -78,7 +82,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn is_set(self, path: &str) -> bool {
-        self.at(path).and_then(|node| node.value.get_ref().as_bool()) == Some(true)
+        self.flag_at(path) == Some(true)
     }
 
     pub fn written(self) -> Outcome<Written> {
