@@ -21,6 +21,7 @@ mod supposed;
 mod wheels;
 
 pub use build::wrapper::run_as_compiler;
+pub use build::{copy_for_build, holds_cuda, source_files};
 pub use environment::NewEnvironment;
 pub use error::{Hindrance, RepairError};
 pub use install::{InstallRequest, Wanted};

@@ -27,7 +27,7 @@ pub use offer::Offer;
 pub use store::{Store, may_write, users_toolkit_name};
 pub use upkeep::folder_size;
 pub use vendors::{Mirrors, estimated_bytes, nvidia_licence, wheel_names};
-pub use wheelhouse::{KeptWheel, PublishedWheel, WheelName, astral_page, digest};
+pub use wheelhouse::{KeptWheel, PublishedWheel, WheelName, astral_page, digest, file_digest};
 
 /// Hears nothing.
 pub struct Silent;

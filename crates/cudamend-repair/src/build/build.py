@@ -44,9 +44,56 @@ def compile_side_by_side():
     compiler_class.compile = side_by_side
 
 
+def note_inputs(inputs, scratch):
+    # type: (str, str) -> None
+    """Writes down each variable and file that the package's own scripts read, for `inputs.rs`."""
+    descriptor = os.open(inputs, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+    tools = os.path.realpath(os.path.dirname(inputs))
+    pythons = tuple(os.path.realpath(prefix) + os.sep for prefix in (sys.prefix, sys.base_prefix))
+    # These only pass a request on: `os.getenv`, `Mapping.get`, `Path.read_text`, `shutil.copy`.
+    helpers = ("os", "_collections_abc", "collections.abc", "pathlib", "shutil", "codecs", __name__)
+
+    def is_asked_by_package():
+        # type: () -> bool
+        frame = sys._getframe(2)  # type: Any
+        while frame and str(frame.f_globals.get("__name__")).split("._")[0] in helpers:
+            # setuptools runs `setup.py` as `__main__`. A copy of all variables reads none in particular.
+            if frame.f_globals is not globals() and frame.f_globals.get("__name__") == __name__:
+                break
+            if frame.f_code.co_name == "copy" and frame.f_globals.get("__name__") == "os":
+                return False
+            frame = frame.f_back
+        script = os.path.realpath(frame.f_globals.get("__file__") or os.sep) if frame else ""
+        return script.startswith(os.path.realpath(scratch)) and not script.startswith(tools)
+
+    def note(line):
+        # type: (str) -> None
+        os.write(descriptor, os.fsencode(line + "\n"))
+
+    look_up = type(os.environ).__getitem__
+
+    def noting_look_up(self, name):
+        # type: (Any, Any) -> Any
+        if is_asked_by_package():
+            note("variable " + os.fsdecode(name))
+        return look_up(self, name)
+
+    def audit(event, arguments):
+        # type: (str, Any) -> None
+        if event == "open" and not isinstance(arguments[0], int) and is_asked_by_package():
+            path = os.path.realpath(os.fsdecode(arguments[0]))
+            if not arguments[2] & os.O_WRONLY and not path.startswith(pythons):
+                note("path " + path)
+
+    setattr(type(os.environ), "__getitem__", noting_look_up)  # noqa: B010 (mypy forbids assigning to a method)
+    if sys.version_info >= (3, 8):
+        sys.addaudithook(audit)
+
+
 def main():
     # type: () -> None
     request = json.loads(sys.argv.pop())
+    note_inputs(request["inputs"], request["scratch"])
     sys.path[:1] = [os.path.abspath(folder) for folder in request["backend_path"]]
     module, _, attribute = request["backend"].partition(":")
     backend = importlib.import_module(module)

@@ -1,6 +1,9 @@
 //! Building one wheel from source: for this environment's torch and these GPUs only, and outside the environment.
 
+mod copy;
+mod inputs;
 mod jobs;
+mod scripts;
 mod setup;
 mod source;
 mod toolchain;
@@ -17,6 +20,9 @@ use cudamend_core::{Capability, Host, Purpose, Variables, Version, listed};
 use cudamend_store::{Offer, Resolution, Sources, WheelName, Wheels};
 use pep508_rs::Requirement;
 
+pub use self::copy::{copy_for_build, holds_cuda, source_files};
+use self::inputs::Inputs;
+pub(crate) use self::inputs::settings_of;
 pub(crate) use self::source::SourceTree;
 use self::toolchain::Readiness;
 use crate::install::Site;
@@ -29,30 +35,6 @@ use crate::{Action, RepairError, activation};
 /// One core's time for a file that includes torch's headers, where a package's folder does not say.
 const SECONDS_A_FILE: u64 = 45;
 const GIGABYTES_A_JOB: u64 = 3;
-
-/// Variables that change what a build makes, whatever its scripts say.
-const SWITCHES: [&str; 7] =
-    ["CMAKE_ARGS", "CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
-/// Those that do not, or that cudamend sets itself.
-const NO_SWITCHES: [&str; 12] = [
-    "PATH",
-    "HOME",
-    "USER",
-    "CUDA_HOME",
-    "CUDA_PATH",
-    "CONDA_PREFIX",
-    "VIRTUAL_ENV",
-    "PYTHONPATH",
-    "MAX_JOBS",
-    "NVCC_THREADS",
-    "FORCE_CUDA",
-    "TORCH_CUDA_ARCH_LIST",
-];
-
-/// A digest of what the user has in some variables.
-pub(crate) fn settings_of(variables: &Variables, switches: &BTreeSet<String>) -> String {
-    cudamend_store::digest(switches.iter().filter_map(|name| Some(format!("{name}={}", variables.text(name)?))))
-}
 
 pub(crate) struct Build {
     pub source: SourceTree,
@@ -130,8 +112,8 @@ impl Build {
             .collect()
     }
 
-    /// Builds the wheel, and gives it with the record under which it can be kept.
-    pub fn run(&mut self, site: &Site, work: &mut Work) -> Result<(PathBuf, BuiltWheel), RepairError> {
+    /// Builds the wheel, and keeps a copy in the store if all that went into it is known.
+    pub fn run(&mut self, site: &Site, work: &mut Work) -> Result<PathBuf, RepairError> {
         let folder = self.source.scratch.path().join("build");
         fs_err::create_dir_all(folder.join("wheels"))?;
         let mut variables = match self.source.has_cuda() {
@@ -142,7 +124,7 @@ impl Build {
         ["MAX_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"].iter().for_each(|name| variables.set(name, self.jobs.to_string()));
         ["PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"].iter().for_each(|name| variables.set(name, "1"));
         // Left to themselves these download a wheel that nobody has judged.
-        let mut switches = self.source.switches();
+        let mut switches = self.source.scripts.variables();
         switches.extract_if(.., |name| name.ends_with("_FORCE_BUILD")).for_each(|name| variables.set(&name, "TRUE"));
 
         let mut brought = BTreeSet::new();
@@ -159,8 +141,13 @@ impl Build {
         let name =
             WheelName::parse(&built).ok_or_else(|| RepairError::Declined("its build made no wheel".to_owned()))?;
 
-        switches.extend(SWITCHES.map(str::to_owned));
-        switches.retain(|name| !NO_SWITCHES.contains(&name.as_str()));
+        let wheel = folder.join("wheels").join(built);
+        let inputs = Inputs::read(&folder, switches);
+        if let Some(path) = inputs.foreign_path(site, self.source.scratch.path()) {
+            site.fixer.step(&format!("the wheel is not kept for the next time: its build read {}", path.display()));
+            return Ok(wheel);
+        }
+        let switches = inputs.variables;
         let record = BuiltWheel {
             package: name.package,
             version: name.version,
@@ -173,7 +160,10 @@ impl Build {
             settings: settings_of(site.fixer.host.variables(), &switches),
             switches,
         };
-        Ok((folder.join("wheels").join(built), record))
+        if let Err(error) = site.store.keep_wheel(&wheel, record) {
+            site.fixer.step(&format!("the wheel could not be kept for the next time: {error}"));
+        }
+        Ok(wheel)
     }
 
     fn with_compilers(&mut self, site: &Site, work: &mut Work, folder: &Path) -> Result<Variables, RepairError> {
@@ -227,7 +217,7 @@ impl Build {
     fn tools(&self, site: &Site, variables: &Variables) -> Vec<Requirement> {
         let (host, source) = (site.fixer.host, &self.source);
         let mut names: Vec<_> = ["packaging", "psutil", "wheel", "numpy", "Cython", "pybind11"].into();
-        names.retain(|module| source.imports(module));
+        names.retain(|module| source.scripts.import(module));
         names.extend((source.has_cuda() && host.which(variables, "ninja").is_none()).then_some("ninja"));
         if source.backend.starts_with("setuptools") {
             let builder = site.python.site.join("torch/utils/cpp_extension.py");
@@ -236,7 +226,7 @@ impl Build {
             // pkg_resources lost `packaging` in setuptools 70 and went in 82. Before 70.1, `wheel` makes the wheels.
             let (setuptools, needs_wheel) = match () {
                 () if builder.contains("from pkg_resources import packaging") => ("setuptools>=61,<70", true),
-                () if source.imports("pkg_resources") => ("setuptools>=59,<81", true),
+                () if source.scripts.import("pkg_resources") => ("setuptools>=59,<81", true),
                 () => ("setuptools>=59", installed.is_some_and(|version| version.series() < (70, 1))),
             };
             names.extend([setuptools].into_iter().chain(needs_wheel.then_some("wheel")));
@@ -256,6 +246,7 @@ impl Build {
         let (log, answer, source) = (folder.join("log"), folder.join("answer.json"), &self.source);
         let request = serde_json::json!({
             "backend": source.backend, "backend_path": source.backend_path, "wheels": wheels, "answer": answer,
+            "inputs": folder.join(inputs::FILE), "scratch": source.scratch.path(),
         });
         let output = std::fs::File::create(&log)?;
         let mut command = site.fixer.host.command(&site.python.executable);

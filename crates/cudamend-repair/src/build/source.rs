@@ -10,8 +10,9 @@ use pep508_rs::Requirement;
 use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
-/// A larger file in a project's folder is data: it is linked to, and not read.
-const LARGEST_SOURCE: u64 = 4 << 20;
+use super::copy::{self, copy_for_build};
+use super::scripts::{Scripts, text_of};
+
 /// Where a project keeps code that its own build does not compile.
 const BYSTANDERS: [&str; 8] =
     ["third_party", "cutlass", "composable_kernel", "test", "tests", "examples", "benchmarks", "docs"];
@@ -27,71 +28,24 @@ pub struct SourceTree {
     pub backend: String,
     pub backend_path: Vec<String>,
     pub build_requirements: Vec<Requirement>,
-    /// The text of its build scripts.
-    scripts: String,
+    pub(super) scripts: Scripts,
     pub cuda_files: usize,
     pub other_files: usize,
     /// The CUDA libraries whose headers it includes.
     pub libraries: BTreeSet<Component>,
 }
 
-fn text_of(path: &Path) -> String {
-    let bytes = Some(path).filter(|path| path.is_file()).and_then(|path| std::fs::read(path).ok());
-    String::from_utf8_lossy(&bytes.unwrap_or_default()).into_owned()
-}
-
-/// What an earlier build, or the project's environment, has left in its folder.
-fn is_leftover(entry: &DirEntry) -> bool {
-    let name = entry.file_name().to_string_lossy();
-    let is_output = entry.depth() == 1 && ["build", "dist", "_skbuild"].contains(&&*name);
-    let is_environment = || ["pyvenv.cfg", "conda-meta"].iter().any(|mark| entry.path().join(mark).exists());
-    entry.depth() > 0
-        && entry.file_type().is_dir()
-        && (is_output
-            || name == "__pycache__"
-            || name == ".cudamend"
-            || name.ends_with(".egg-info")
-            || is_environment())
-}
-
-fn entries(folder: &Path) -> impl Iterator<Item = DirEntry> {
-    let walk = WalkDir::new(folder).sort_by_file_name().into_iter();
-    walk.filter_entry(|entry| !is_leftover(entry) && entry.file_name() != ".git").flatten()
-}
-
-#[cfg(unix)]
-fn link(target: &Path, at: &Path) -> io::Result<()> {
-    fs_err::os::unix::fs::symlink(target, at)
-}
-
-#[cfg(windows)]
-fn link(target: &Path, at: &Path) -> io::Result<()> {
-    if target.is_file() { fs_err::copy(target, at).map(drop) } else { Ok(()) }
+/// Whether a file, named from the project's folder, is CUDA code that the project's own build may compile.
+pub(super) fn is_compiled_cuda(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it == "cu")
+        && !file.iter().any(|part| BYSTANDERS.iter().any(|name| part == *name))
 }
 
 impl SourceTree {
     /// Copies a folder of the user's, so that the build neither writes there nor picks up an earlier one's objects.
     pub fn copy_of(original: &Path) -> io::Result<Self> {
-        let (scratch, original) = (tempfile::tempdir()?, fs_err::canonicalize(original)?);
-        let folder = scratch.path().join("source").join(original.file_name().unwrap_or("project".as_ref()));
-        for entry in entries(&original) {
-            let copy = folder.join(entry.path().strip_prefix(&original).unwrap_or(entry.path()));
-            match entry.metadata()? {
-                metadata if metadata.is_dir() => fs_err::create_dir_all(copy)?,
-                metadata if metadata.is_file() && metadata.len() <= LARGEST_SOURCE => {
-                    fs_err::copy(entry.path(), copy).map(drop)?
-                }
-                _ => link(entry.path(), &copy)?,
-            }
-        }
-        // A submodule may include headers from beside it, and take its version from git.
-        let beside = original.parent().and_then(|parent| parent.read_dir().ok()).into_iter().flatten().flatten();
-        for neighbour in beside.filter(|entry| entry.path() != original && cfg!(unix)) {
-            link(&neighbour.path(), &folder.with_file_name(neighbour.file_name()))?;
-        }
-        if original.join(".git").is_dir() {
-            link(&original.join(".git"), &folder.join(".git"))?;
-        }
+        let scratch = tempfile::tempdir()?;
+        let folder = copy_for_build(original, &scratch.path().join("source"))?;
         Ok(Self::read(scratch, folder))
     }
 
@@ -121,7 +75,7 @@ impl SourceTree {
             backend: text("build-system", "build-backend").unwrap_or("setuptools.build_meta:__legacy__").to_owned(),
             backend_path: texts("build-system", "backend-path").into_iter().map(str::to_owned).collect(),
             build_requirements: texts("build-system", "requires").into_iter().filter_map(parse_requirement).collect(),
-            scripts: ["setup.py", "CMakeLists.txt"].map(|name| text_of(&folder.join(name))).concat(),
+            scripts: Scripts::read(&folder),
             cuda_files: 0,
             other_files: 0,
             libraries: BTreeSet::new(),
@@ -156,48 +110,27 @@ impl SourceTree {
         }
     }
 
-    pub fn imports(&self, module: &str) -> bool {
-        let mut words =
-            self.scripts.lines().map(|line| line.split([' ', '\t', '.', ',']).filter(|word| !word.is_empty()));
-        words.any(|mut words| matches!(words.next(), Some("import" | "from")) && words.next() == Some(module))
-    }
-
     pub fn uses_torch(&self) -> bool {
-        self.imports("torch")
-            || self.scripts.contains("cpp_extension")
-            || self.scripts.contains("find_package(Torch")
-            || self.build_requirements.iter().any(|needed| needed.name.as_ref() == "torch")
+        self.scripts.use_torch() || self.build_requirements.iter().any(|needed| needed.name.as_ref() == "torch")
     }
 
     pub fn has_cuda(&self) -> bool {
-        self.cuda_files > 0 || self.scripts.contains("CUDAExtension(")
+        self.scripts.compile_cuda(self.cuda_files > 0)
     }
 
-    /// The names in its scripts that look like those of variables.
-    pub fn switches(&self) -> BTreeSet<String> {
-        let is_name = |word: &&str| {
-            word.len() > 3
-                && word.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_')
-        };
-        self.scripts.split(['"', '\'', '{', '}']).filter(is_name).map(str::to_owned).collect()
-    }
-
-    /// A digest of all its files. Those that are only linked to count by their size and time.
+    /// A digest of every file that came with it, those above its own folder included, and of its version in git.
     pub fn content(&self) -> String {
-        cudamend_store::digest(entries(&self.folder).filter(|entry| !entry.file_type().is_dir()).flat_map(|entry| {
-            let name =
-                entry.path().strip_prefix(&self.folder).unwrap_or(entry.path()).as_os_str().as_encoded_bytes().to_vec();
-            let content = match entry.path().metadata() {
-                Ok(file) if file.is_file() && file.len() <= LARGEST_SOURCE => {
-                    std::fs::read(entry.path()).unwrap_or_default()
-                }
-                other => format!(
-                    "{:?}",
-                    other.ok().map(|file| (file.len(), file.modified().ok().filter(|_| entry.path_is_symlink())))
-                )
-                .into_bytes(),
+        let top = self.folder.ancestors().find(|it| it.parent() == Some(self.scratch.path())).unwrap_or(&self.folder);
+        let name = |path: &Path| path.strip_prefix(top).unwrap_or(path).as_os_str().as_encoded_bytes().to_vec();
+        let walk = WalkDir::new(top).sort_by_file_name().into_iter().filter_entry(|entry| entry.file_name() != ".git");
+        let files = walk.flatten().filter(|entry| !entry.file_type().is_dir()).flat_map(|entry| {
+            let content = match entry.path().read_link() {
+                Ok(target) => name(&target),
+                Err(_) => cudamend_store::file_digest(entry.path()).unwrap_or_default(),
             };
-            [name, content]
-        }))
+            [name(entry.path()), content]
+        });
+        let version = self.scripts.take_version_from_git().then(|| copy::describe(&self.folder));
+        cudamend_store::digest(files.chain([name(&self.folder)]).chain(version))
     }
 }

@@ -67,16 +67,21 @@ fn compile(command: &mut Command, source: Option<&String>, settings: &Settings) 
     // CMake tries the compilers on files of its own.
     if let Some(source) = source.filter(|source| status.success() && !source.contains("CMake")) {
         let line = format!("{}\n", Path::new(source).file_name().unwrap_or_default().display());
-        File::options()
-            .append(true)
-            .create(true)
-            .open(settings.folder.join(COMPILED_FILE))?
-            .write_all(line.as_bytes())?;
+        append(&settings.folder.join(COMPILED_FILE), &line)?;
+        let words: Vec<_> = command.get_args().map(|word| word.to_string_lossy()).collect();
+        let folders = words.iter().filter_map(|word| word.strip_prefix("-I"));
+        let paths = folders.chain([source.as_str()]).filter_map(|path| std::path::absolute(path).ok());
+        let lines: String = paths.map(|path| format!("path {}\n", path.display())).collect();
+        append(&settings.folder.join(super::inputs::FILE), &lines)?;
     }
     if status.code().is_none() {
         eprintln!("{}: Killed ({status})", command.get_program().display());
     }
     Ok(ExitCode::from(status.code().and_then(|code| u8::try_from(code).ok()).unwrap_or(1)))
+}
+
+fn append(file: &Path, text: &str) -> io::Result<()> {
+    File::options().append(true).create(true).open(file)?.write_all(text.as_bytes())
 }
 
 /// Holds one of as many locks as there may be jobs.

@@ -33,6 +33,11 @@ pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     hex::encode(&hasher.finalize()[..12])
 }
 
+/// A digest of a file's content, which is read in pieces.
+pub fn file_digest(path: &Path) -> io::Result<Vec<u8>> {
+    Ok(sha256(path)?.to_vec())
+}
+
 impl Store {
     /// The folders of built wheels, whole or not.
     pub(crate) fn wheel_folders(&self) -> Vec<PathBuf> {

@@ -244,11 +244,7 @@ impl Search {
                     let requirements = self.applicable(site, build.source.requirements.clone());
                     site.put_ordinary(work, &requirements)?;
                 }
-                let (wheel, record) = build.run(site, work)?;
-                if let Err(error) = site.store.keep_wheel(&wheel, record) {
-                    fixer.step(&format!("the wheel could not be kept for the next time: {error}"));
-                }
-                (Wheels::default(), Some(wheel))
+                (Wheels::default(), Some(build.run(site, work)?))
             }
         };
         wheels.requirements.extend(own.iter().map(|file| file.to_string_lossy().into_owned()));

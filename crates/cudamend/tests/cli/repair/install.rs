@@ -171,6 +171,31 @@ fn a_folder_is_left_as_it_is_and_a_repository_is_recorded_with_its_commit() {
 }
 
 #[test]
+fn a_kept_wheel_serves_only_while_all_that_its_build_read_is_the_same() {
+    let shop = Shop::with_torch();
+    shop.install_nvcc("12.4");
+    let folder = shop.source("kernels", "1.0");
+    let backend = std::fs::read_to_string(folder.join("backend.py")).unwrap();
+    let reads =
+        "import os; open('../common/width.h'); os.getenv('kernel' + '_width'); open(os.getenv('TABLE', 'kernel.cu'))";
+    std::fs::write(folder.join("backend.py"), format!("{reads}\n{backend}")).unwrap();
+    shop.sandbox.write("common/width.h", "32");
+    install(&shop, &folder).ends_with(0).says("builds");
+    let plan = || {
+        let mut command = install(&shop, &folder);
+        command.arg("--dry-run");
+        command
+    };
+    plan().ends_with(0).says("built earlier");
+    plan().env("kernel_width", "64").ends_with(0).says("builds");
+    shop.sandbox.write("common/width.h", "64");
+    plan().ends_with(0).says("builds");
+    let table = shop.sandbox.write("table.txt", "");
+    install(&shop, &folder).env("TABLE", &table).ends_with(0).says("not kept");
+    plan().env("TABLE", &table).ends_with(0).says("builds");
+}
+
+#[test]
 fn a_failed_build_keeps_its_log_and_names_its_cause() {
     let shop = Shop::with_torch();
     shop.install_nvcc("12.4");
