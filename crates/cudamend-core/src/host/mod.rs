@@ -4,6 +4,7 @@ pub mod driver;
 pub mod file;
 mod image;
 mod live;
+mod provenance;
 
 use std::fs::{File, Metadata};
 use std::io::Read;
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 
 pub use image::ImageHost;
 pub use live::LiveHost;
+pub use provenance::{is_on_search_path, may_come_with_project};
 
 use crate::{HostPath, Os, Platform, Variables};
 

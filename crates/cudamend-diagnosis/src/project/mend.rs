@@ -129,7 +129,7 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
     let is_among = |needs: &[&Need], need: &Need| needs.iter().any(|other| std::ptr::eq(*other, need));
     let needs = case.resolution.needs.iter().copied().filter(|need| !need.is_constraint);
     let needs: Vec<_> =
-        needs.filter(|need| !is_among(&revision.removals, need) && !is_among(&revision.linux_only, need)).collect();
+        needs.filter(|need| !is_among(&revision.removals, need) && !is_among(&revision.foreign, need)).collect();
     let is_changed = |name: &str| reviser.changes.iter().any(|change| change.name == name);
     let kept = distinct(
         needs.iter().filter(|need| need.is_pin() && !is_changed(pip_name(need))).map(|need| pip_name(need).to_owned()),

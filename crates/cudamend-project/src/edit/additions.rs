@@ -1,9 +1,8 @@
 //! New requirements, and new lines of TOML tables.
 
-use cudamend_core::shell::Shell;
-
 use super::indexes::Idiom;
 use super::pins::toml_string;
+use super::words::Form;
 use super::{EditError, Editor, Outcome, Pin};
 use crate::model::{Dialect, Item, Need, Spelling};
 use crate::read::{TomlNode, YamlNode};
@@ -16,9 +15,9 @@ impl<'p> Editor<'p> {
         for (need, pin) in plain {
             let text = format!("{}{}", pin.name, pin.after_name(self.idiom(need) == Idiom::Pip));
             match need.spelling {
-                Spelling::Text { item, .. } => self.add_beside(need, item, &text, false),
+                Spelling::Text { item, .. } => self.add_beside(need, item, &self.confined_text(need, text), false),
                 Spelling::Keyed { dialect, ref entry, .. } => {
-                    let line = format!("{} = {}", pin.name, self.keyed_value(pin, dialect));
+                    let line = format!("{} = {}", pin.name, self.confined_value(self.keyed_value(pin, dialect)));
                     let (file, is_header) =
                         (need.written.file, self.before(need.written.file, entry.start).contains('['));
                     match dialect {
@@ -48,7 +47,7 @@ impl<'p> Editor<'p> {
             false => toml_string(text),
         };
         match item {
-            Item::Word => self.splices.insert(file, token.end, &format!(" {}", Shell::Posix.quote(text))),
+            Item::Word => self.splices.insert(file, token.end, &self.form_of(file, &token).appended([text])),
             Item::Line | Item::Entry if item == Item::Line || before.trim_start().starts_with('-') => {
                 let dash = before.find("- ").filter(|_| item == Item::Entry).map_or(0, |at| at + 2);
                 let line = format!("{}{text}", &before[..dash]);
@@ -74,7 +73,7 @@ impl<'p> Editor<'p> {
         let step = self.project.step_of(anchor).ok_or_else(tangled)?;
         match (&anchor.spelling, step.command.clone()) {
             (Spelling::Keyed { .. }, _) => {
-                let prefix = if self.splices.source(file).name.ends_with("pixi.toml") { "" } else { "tool.pixi." };
+                let prefix = self.pixi_scope(anchor);
                 for pin in pins {
                     let line = format!("{} = {}", pin.name, self.keyed_value(pin, Dialect::Pep440));
                     self.add_to_table(file, &format!("{prefix}pypi-dependencies"), line);
@@ -82,11 +81,16 @@ impl<'p> Editor<'p> {
             }
             (_, Some(command)) => {
                 let option = index.into_iter().flat_map(|index| ["--extra-index-url".to_owned(), index.url.clone()]);
-                let line = format!("pip install {}", Shell::Posix.line(requirements.chain(option)));
+                let form = self.form_of(file, &command);
+                let line =
+                    form.line(["pip", "install"].map(str::to_owned).into_iter().chain(requirements).chain(option));
                 let is_of_step = |need: &&Need| step.needs.iter().any(|own| std::ptr::eq(own, *need));
                 if removals.iter().copied().filter(is_of_step).count() == step.needs.len() {
                     removals.retain(|need| !is_of_step(need));
                     self.splices.replace(file, command, &line);
+                } else if form == Form::Json {
+                    let end = self.splices.source(file).text[command.end..].find(']').ok_or_else(tangled)?;
+                    self.splices.insert_line_after(file, command.end + end, &format!("RUN [{line}]"));
                 } else {
                     self.splices.insert(file, command.end, &format!(" && {line}"));
                 }

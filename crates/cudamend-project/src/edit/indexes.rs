@@ -1,8 +1,7 @@
 //! Naming the index that a build comes from, as each installer wants it named.
 
-use cudamend_core::shell::Shell;
-
 use super::pins::toml_string;
+use super::systems::NOT_MACOS;
 use super::{EditError, Editor, NewIndex, Outcome, Pin};
 use crate::model::{Dialect, Index, IndexKind, Item, Manager, Need, Origin, Spelling, Tool};
 use crate::read::TomlNode;
@@ -16,9 +15,6 @@ pub(super) enum Idiom {
     Poetry,
     Pixi,
 }
-
-/// PyTorch's CUDA indexes have nothing for macOS, where the project should go on working.
-const NOT_MACOS: &str = "sys_platform != 'darwin'";
 
 impl<'p> Editor<'p> {
     pub(super) fn idiom(&self, need: &Need) -> Idiom {
@@ -36,12 +32,17 @@ impl<'p> Editor<'p> {
         }
     }
 
+    /// The indexes that are redirected to the new one.
+    fn replaced(&self) -> &'p [&'p Index] {
+        if self.division.is_some_and(|division| division.keeps_index) { &[] } else { &self.revision.replaced_indexes }
+    }
+
     /// An index with a name that serves already, or will once its address is changed.
     fn named_index(&self) -> Option<&'p Index> {
         let new = self.revision.index.as_ref()?;
         let all = self.project.steps.iter().flat_map(|step| &step.indexes);
         let serving = all.filter(|index| index.url.text.trim_end_matches('/') == new.url);
-        serving.chain(self.revision.replaced_indexes.iter().copied()).find(|index| index.name.is_some())
+        serving.chain(self.replaced().iter().copied()).find(|index| index.name.is_some())
     }
 
     /// A name such as `pytorch-cu126` follows the address.
@@ -58,12 +59,12 @@ impl<'p> Editor<'p> {
 
     pub(super) fn name_index(&mut self, pins: &[(&'p Need, &Pin)]) -> Outcome {
         let Some(new) = &self.revision.index else { return Ok(()) };
-        self.revision.replaced_indexes.iter().try_for_each(|index| self.redirect(index, new))?;
+        self.replaced().iter().try_for_each(|index| self.redirect(index, new))?;
         let mut served = Vec::new();
         for &(need, pin) in pins {
             let step = self.project.step_of(need).ok_or_else(|| EditError::Tangled(need.location().clone()))?;
             let serves = |index: &&Index| {
-                let is_replaced = self.revision.replaced_indexes.iter().any(|old| old.url.token == index.url.token);
+                let is_replaced = self.replaced().iter().any(|old| old.url.token == index.url.token);
                 is_replaced || index.url.text.trim_end_matches('/') == new.url
             };
             let is_for_all = step.indexes.iter().filter(serves).any(|index| index.kind != IndexKind::Explicit);
@@ -81,27 +82,39 @@ impl<'p> Editor<'p> {
             match (self.idiom(need), &need.spelling, &step.command) {
                 (Idiom::Pip, ..) if is_for_all || !is_first => {}
                 (Idiom::Pip, Spelling::Text { item: item @ (Item::Line | Item::Entry), .. }, _) => {
-                    self.add_beside(need, *item, &format!("--extra-index-url {}", new.url), true);
+                    // uv takes a package from the first index that has it, so the new one goes before any that is kept.
+                    let option = format!("--extra-index-url {}", new.url);
+                    let mut kept = self.revision.replaced_indexes.iter().filter(|_| self.replaced().is_empty());
+                    match kept.next().filter(|_| *item == Item::Line).map(|index| &index.url) {
+                        Some(old) => {
+                            let start = self.splices.source(old.file).whole_lines(old.token.clone()).start;
+                            self.splices.insert(old.file, start, &format!("{option}\n"));
+                        }
+                        None => self.add_beside(need, *item, &option, true),
+                    }
                 }
                 (Idiom::Pip, _, command) => {
-                    let end = command.as_ref().ok_or_else(|| EditError::Tangled(need.location().clone()))?.end;
-                    self.splices.insert(0, end, &format!(" --extra-index-url {}", Shell::Posix.quote(&new.url)));
+                    let command = command.as_ref().ok_or_else(|| EditError::Tangled(need.location().clone()))?;
+                    let option = self.form_of(0, command).appended(["--extra-index-url", &new.url]);
+                    self.splices.insert(0, command.end, &option);
                 }
                 (Idiom::Uv, ..) if is_named || (is_for_all && need.origin == Origin::Index(None)) => {}
                 (Idiom::Uv, ..) => {
-                    let name = toml_string(&self.index_name());
-                    self.set_key(
-                        file,
-                        "tool.uv.sources",
-                        &pin.name,
-                        format!("{{ index = {name}, marker = \"{NOT_MACOS}\" }}"),
-                    );
+                    let source = format!("{{ index = {} }}", toml_string(&self.index_name()));
+                    let marker = self.division.map_or(NOT_MACOS, |division| division.moved);
+                    if !self.merge_source(file, "tool.uv.sources", &pin.name, &source, "marker")? {
+                        let source = source.replace(" }", &format!(", marker = {} }}", toml_string(marker)));
+                        self.add_to_table(file, "tool.uv.sources", format!("{} = {source}", pin.name));
+                    }
                     self.declare(file, "tool.uv.index", "explicit = true", new);
                 }
                 (Idiom::Poetry, ..) => {
                     if is_text {
                         let source = format!("{{ source = {} }}", toml_string(&self.index_name()));
-                        self.set_key(file, "tool.poetry.dependencies", &pin.name, source);
+                        let table = "tool.poetry.dependencies";
+                        if self.division.is_none() || !self.merge_source(file, table, &pin.name, &source, "markers")? {
+                            self.set_key(file, table, &pin.name, self.confined_value(source));
+                        }
                     }
                     self.declare(file, "tool.poetry.source", "priority = \"explicit\"", new);
                 }
@@ -169,11 +182,31 @@ impl<'p> Editor<'p> {
         }
     }
 
+    /// False if the table has no sources of the package yet.
+    fn merge_source(
+        &mut self,
+        file: usize,
+        path: &str,
+        package: &str,
+        new: &str,
+        key: &str,
+    ) -> Result<bool, EditError> {
+        let source = self.splices.source(file);
+        let merged = TomlNode::with(source, |top| {
+            let mut entries = top.entries_at(path).into_iter();
+            let old = entries.find(|(name, _)| cudamend_core::requirement::normalised(&name.text) == package);
+            Ok(old.map(|(name, old)| self.merged_sources(old, new, key).ok_or(EditError::Tangled(name.location))))
+        });
+        let Some((place, text)) = merged.ok().flatten().transpose()? else { return Ok(false) };
+        self.splices.overwrite(file, place, &text);
+        Ok(true)
+    }
+
     fn set_key(&mut self, file: usize, path: &str, key: &str, value: String) {
         let source = self.splices.source(file);
         let old = TomlNode::with(source, |top| Ok(top.at(path).and_then(|table| table.get(key)).map(TomlNode::span)));
         let is_renamed = |span: &std::ops::Range<usize>| {
-            let mut replaced = self.revision.replaced_indexes.iter().filter_map(|index| index.name.as_ref());
+            let mut replaced = self.replaced().iter().filter_map(|index| index.name.as_ref());
             replaced.any(|name| source.text[span.clone()].contains(&toml_string(&name.text)))
         };
         match old.ok().flatten() {

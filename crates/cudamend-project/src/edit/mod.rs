@@ -4,12 +4,15 @@ mod additions;
 mod indexes;
 mod pins;
 mod splices;
+mod systems;
+mod words;
 
 use std::collections::BTreeMap;
 
-use cudamend_core::Location;
+use cudamend_core::{Location, Os};
 use pep440_rs::{Operator, Version};
 use splices::Splices;
+use systems::Division;
 
 use crate::model::{Dialect, Index, Need, Project, PythonLimit, Step};
 use crate::{TOOLKIT_FILE, Written};
@@ -41,8 +44,12 @@ pub struct Revision<'p> {
     /// Each with the requirement that it goes beside.
     pub additions: Vec<(&'p Need, Pin)>,
     pub removals: Vec<&'p Need>,
-    /// Kept for Linux where the idiom has markers, else removed.
-    pub linux_only: Vec<&'p Need>,
+    /// The system that the revision is made for. The project's other systems keep what would not work there.
+    pub os: Option<Os>,
+    /// The packages whose versions must go together, so that another system's own line for one holds back the rest.
+    pub tied: Vec<String>,
+    /// Packages that exist only for the other system. They are kept for it where the idiom can say so, else removed.
+    pub foreign: Vec<&'p Need>,
     pub index: Option<NewIndex>,
     /// The indexes whose place it takes.
     pub replaced_indexes: Vec<&'p Index>,
@@ -77,6 +84,10 @@ pub enum EditError {
     Hashes(Location),
     #[error("{0} is written in a way that cudamend cannot edit safely")]
     Tangled(Location),
+    #[error("{0} must change, and is code, prose or generated text, which cudamend does not edit: change it by hand")]
+    NotDeclared(Location),
+    #[error("{0} needs a build from another index, which this file cannot name, since the package's build reads it")]
+    ReadByBuild(Location),
     #[error("{0} is not UTF-8 or UTF-16, so an edit would change its other characters too")]
     Encoding(String),
 }
@@ -87,6 +98,7 @@ struct Editor<'p> {
     project: &'p Project,
     revision: &'p Revision<'p>,
     splices: Splices<'p>,
+    division: Option<Division>,
     /// Lines for TOML tables, which may not exist yet, by file and path.
     table_lines: BTreeMap<(usize, String), Vec<String>>,
     /// Whole TOML tables, by file.
@@ -97,8 +109,15 @@ impl Project {
     /// The new content of each file that changes.
     pub fn revise(&self, revision: &Revision) -> Result<Vec<FileEdit>, EditError> {
         let splices = Splices::new(&self.sources);
-        let mut editor =
-            Editor { project: self, revision, splices, table_lines: BTreeMap::new(), new_tables: Vec::new() };
+        let mut editor = Editor {
+            project: self,
+            revision,
+            splices,
+            division: None,
+            table_lines: BTreeMap::new(),
+            new_tables: Vec::new(),
+        };
+        editor.division = editor.divide();
         editor.make()?;
         let mut edits = editor.splices.finish()?;
         if let Some(release) = revision.toolkit.as_ref().filter(|_| self.toolkit.is_none()) {
@@ -122,29 +141,43 @@ impl<'p> Editor<'p> {
     fn make(&mut self) -> Outcome {
         let (project, revision) = (self.project, self.revision);
         let (mut additions, mut removals) = (revision.additions.clone(), revision.removals.clone());
+        let needs =
+            revision.pins.iter().chain(&additions).map(|(need, _)| need).chain(&removals).chain(&revision.foreign);
+        let indexes = revision.replaced_indexes.iter().map(|index| &index.url);
+        let mut texts = needs.map(|need| &need.written).chain(indexes).chain(revision.settings.iter().map(|it| it.0));
+        if let Some(written) = texts.find(|written| !written.is_editable_in_place()) {
+            return Err(EditError::NotDeclared(written.location.clone()));
+        }
         let mut on_index = Vec::new();
         for &(need, ref pin) in revision.pins.iter().chain(&revision.additions) {
-            if !need.is_editable_in_place() {
-                return Err(EditError::Tangled(need.location().clone()));
+            let file = &self.splices.source(need.written.file).name;
+            if pin.is_on_index && project.is_read_by_build(file) && self.idiom(need) == indexes::Idiom::Pip {
+                return Err(EditError::ReadByBuild(need.location().clone()));
             }
             if !need.hashes.is_empty() {
                 return Err(EditError::Hashes(need.location().clone()));
+            }
+            if pin.is_on_index && project.platforms.is_some() {
+                self.spare_pixi_macs(need, pin);
             }
             on_index.extend((pin.is_on_index && !need.is_conda()).then_some((need, pin)));
         }
         for &(need, ref pin) in &revision.pins {
             if !self.repin(need, pin)? {
                 additions.push((need, pin.clone()));
-                removals.push(need);
+                let is_kept = self.division_of(need).map(|division| self.confine(need, division.kept)).transpose()?;
+                removals.extend((is_kept != Some(true)).then_some(need));
             }
         }
-        for &need in &revision.linux_only {
-            if !self.keep_for_linux(need)? {
+        let elsewhere = revision.os.unwrap_or(Os::Linux).pick("sys_platform == 'win32'", "sys_platform == 'linux'");
+        for &need in &revision.foreign {
+            if !self.confine(need, elsewhere)? {
                 removals.push(need);
             }
         }
         self.name_index(&on_index)?;
         self.add(&additions, &mut removals)?;
+        self.drop_emptied_commands(&additions, &mut removals);
         removals.into_iter().for_each(|need| self.remove(need));
         for (written, text) in &revision.settings {
             self.splices.rewrite(written, text)?;

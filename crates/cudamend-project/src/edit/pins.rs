@@ -2,9 +2,8 @@
 
 use std::ops::Range;
 
-use cudamend_core::shell::Shell;
-
 use super::indexes::Idiom;
+use super::words::Form;
 use super::{EditError, Editor, Pin};
 use crate::Written;
 use crate::model::{Dialect, Field, Item, Need, Origin, Spelling};
@@ -64,13 +63,16 @@ impl Editor<'_> {
             &Spelling::Text { name_end, version_end, item } => {
                 let name = if need.name == pin.name && name_end > 0 { &written.text[..name_end] } else { &pin.name };
                 let after_name = pin.after_name(self.idiom(need) == Idiom::Pip);
-                self.rewrite_requirement(
-                    written,
-                    item,
-                    &format!("{name}{after_name}{}", &written.text[version_end..]),
-                )?;
+                let (new, own_marker) = (format!("{name}{after_name}"), &written.text[version_end..]);
+                match self.division_of(need) {
+                    Some(division) => self.split_text(need, &new, division)?,
+                    None => self.rewrite_requirement(written, item, &format!("{new}{own_marker}"))?,
+                }
             }
             Spelling::Keyed { .. } if need.name != pin.name => return Ok(false),
+            Spelling::Keyed { .. } if let Some(division) = self.division_of(need) => {
+                self.split_keyed(need, pin, division)?
+            }
             Spelling::Keyed { dialect, value, fields, .. } => {
                 let is_inline = self.splices.source(file).text[value.clone()].starts_with('{');
                 let is_plain = matches!(need.origin, Origin::Index(_) | Origin::Conda { .. });
@@ -99,10 +101,11 @@ impl Editor<'_> {
         }
     }
 
-    fn rewrite_requirement(&mut self, written: &Written, item: Item, text: &str) -> super::Outcome {
+    pub(super) fn rewrite_requirement(&mut self, written: &Written, item: Item, text: &str) -> super::Outcome {
         let raw = &self.splices.source(written.file).text[written.token.clone()];
+        let form = self.form_of(written.file, &written.token);
         if item == Item::Word && !raw.starts_with(['"', '\'']) && text.contains(['<', '>', ';', ' ', '*']) {
-            self.splices.replace(written.file, written.token.clone(), &Shell::Posix.quote(text));
+            self.splices.replace(written.file, written.token.clone(), &form.line([text]));
             return Ok(());
         }
         match self.splices.rewrite(written, text) {
@@ -110,27 +113,11 @@ impl Editor<'_> {
                 self.splices.replace(written.file, written.token.clone(), &toml_string(text))
             }
             Err(_) if item == Item::Word => {
-                self.splices.replace(written.file, written.token.clone(), &Shell::Posix.quote(text))
+                self.splices.replace(written.file, written.token.clone(), &form.line([text]))
             }
             outcome => outcome?,
         }
         Ok(())
-    }
-
-    /// False where it cannot have a marker.
-    pub(super) fn keep_for_linux(&mut self, need: &Need) -> Result<bool, EditError> {
-        let Spelling::Text { version_end, item, .. } = need.spelling else { return Ok(false) };
-        let written = &need.written;
-        if need.is_conda() || !need.hashes.is_empty() {
-            return Ok(false);
-        }
-        let is_single_quoted = self.splices.source(written.file).text[..written.offsets[0]].ends_with('\'');
-        let linux = if is_single_quoted { "sys_platform == \"linux\"" } else { "sys_platform == 'linux'" };
-        let text = match written.text[version_end..].trim_start_matches([' ', ';']) {
-            "" => format!("{} ; {linux}", written.text),
-            marker => format!("{} ; ({marker}) and {linux}", &written.text[..version_end]),
-        };
-        self.rewrite_requirement(written, item, &text).map(|()| true)
     }
 
     pub(super) fn remove(&mut self, need: &Need) {
@@ -151,6 +138,10 @@ impl Editor<'_> {
             }
             Spelling::Text { item: Item::Line, .. } => self.splices.remove_lines(file, token),
             Spelling::Text { item: Item::Entry, .. } if before.trim() == "-" => self.splices.remove_lines(file, token),
+            Spelling::Text { item: Item::Word, .. } if self.form_of(file, &token) == Form::Json => {
+                let previous_word = source.text[..token.start].rfind('"').map_or(token.start, |quote| quote + 1);
+                self.splices.replace(file, previous_word..token.end, "");
+            }
             Spelling::Text { item: Item::Word, .. } if after.trim() == "\\" && before.trim().is_empty() => {
                 self.splices.remove_lines(file, token);
             }

@@ -78,9 +78,35 @@ fn was_touched(stamps: &mut Stamps, path: &Path) -> bool {
     stamps.remove(path).is_some_and(|examined| !is_bytecode(path) && examined != stamp(path))
 }
 
+/// How a file that exists gives way to its successor.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Swap {
+    /// It is moved away first. That is the only way to replace a library that Windows has loaded.
+    SetAside,
+    /// It is backed up and then replaced in one rename, so its name is never absent.
+    InOneRename,
+}
+
+/// A hard link where the file system has those, else a copy that appears whole or not at all.
+fn back_up(file: &Path, backup: &Path) -> io::Result<()> {
+    std::fs::hard_link(file, backup).or_else(|_| {
+        let partial = backup.with_extension("partial");
+        fs_err::copy(file, &partial)?;
+        sync_file(&partial)?;
+        fs_err::rename(partial, backup)
+    })
+}
+
 /// `kept` is the folder for the files that are set aside. Stops at a file that another program has just changed, and
 /// gives its index.
-pub fn make(root: &Path, kept: &Path, step: &Step, changes: &Changes, mut stamps: Stamps) -> io::Result<Option<usize>> {
+pub fn make(
+    root: &Path,
+    kept: &Path,
+    step: &Step,
+    changes: &Changes,
+    mut stamps: Stamps,
+    swap: Swap,
+) -> io::Result<Option<usize>> {
     fs_err::create_dir_all(kept)?;
     kept.ancestors().take_while(|folder| folder.starts_with(root)).try_for_each(sync_folder)?;
     step.made_folders.iter().try_for_each(|folder| fs_err::create_dir_all(root.join(folder)))?;
@@ -89,7 +115,11 @@ pub fn make(root: &Path, kept: &Path, step: &Step, changes: &Changes, mut stamps
             return Ok(Some(index));
         }
         if file.existed && exists(path) {
-            fs_err::rename(path, kept.join(index.to_string()))?;
+            let backup = kept.join(index.to_string());
+            match swap {
+                Swap::InOneRename if staged.is_some() => back_up(path, &backup).and_then(|()| sync_folder(kept))?,
+                _ => fs_err::rename(path, backup)?,
+            }
         }
         if let Some(staged) = staged {
             fs_err::rename(staged, path)?;

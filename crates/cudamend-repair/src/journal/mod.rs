@@ -3,6 +3,7 @@
 mod audit;
 mod changes;
 mod content;
+mod ownership;
 
 use std::fs::{File, TryLockError};
 use std::io;
@@ -15,8 +16,8 @@ use cudamend_core::{FolderLock, without_secrets};
 use cudamend_inventory::facts::{Python, PythonKind};
 use cudamend_store::{Progress, Store};
 
-use self::changes::Stamps;
 pub(crate) use self::changes::{Changes, package_folders};
+use self::changes::{Stamps, Swap};
 pub(crate) use self::content::exists;
 use crate::{Hindrance, RepairError};
 
@@ -131,6 +132,10 @@ impl LockedJournal {
 
     /// Makes changes as the next step of the repair in progress, starting one if there is none.
     pub(crate) fn apply(&mut self, changes: &Changes, summary: Vec<String>) -> Result<(), RepairError> {
+        self.apply_by(Swap::SetAside, changes, summary)
+    }
+
+    fn apply_by(&mut self, swap: Swap, changes: &Changes, summary: Vec<String>) -> Result<(), RepairError> {
         let (step, stamps) = changes::describe(&self.root, changes)?;
         let mut journal = self.journal.clone();
         let started = journal.repairs.pop_if(|repair| repair.state == State::Unsettled);
@@ -141,7 +146,7 @@ impl LockedJournal {
         journal.repairs.push(repair);
         journal.save(&self.root.join(journal::FILE))?;
         self.journal = journal;
-        let Some(stopped_at) = changes::make(&self.root, &kept, &step, changes, stamps)? else { return Ok(()) };
+        let Some(stopped_at) = changes::make(&self.root, &kept, &step, changes, stamps, swap)? else { return Ok(()) };
         // The files from there on are another program's business, and no part of what is to be taken back.
         let last_step = self.journal.repairs.last_mut().and_then(|repair| repair.steps.last_mut());
         last_step.into_iter().for_each(|step| step.files.truncate(stopped_at));
@@ -161,7 +166,9 @@ impl LockedJournal {
     pub fn replace_files(&mut self, files: &[Replacement], summary: Vec<String>) -> Result<(), RepairError> {
         if let Some(interrupted) = self.unsettled() {
             let number = interrupted.number;
-            return Err(RepairError::Declined(format!("change {number} was interrupted: run `cudamend undo` first")));
+            return Err(RepairError::Declined(format!(
+                "change {number} was interrupted: run `cudamend undo --project` first"
+            )));
         }
         let (staging, mut changes) = (self.staging()?, Changes::new());
         // The files are a project's, and its repository has no use for their backups.
@@ -172,14 +179,18 @@ impl LockedJournal {
                 return Err(RepairError::Meanwhile(path.clone()));
             }
             let staged = staging.join(index.to_string());
-            fs_err::write(&staged, after)?;
-            path.metadata().ok().map(|old| fs_err::set_permissions(&staged, old.permissions())).transpose()?;
+            if let Err(error) = ownership::write_like(&staged, after, path) {
+                self.tidy()?;
+                return Err(error);
+            }
             changes.insert(path.clone(), Some(staged));
         }
-        match self.apply(&changes, summary).and_then(|()| self.settle()) {
+        let outcome = match self.apply_by(Swap::InOneRename, &changes, summary).and_then(|()| self.settle()) {
             Err(error) => Err(self.give_up(&error.to_string()).err().unwrap_or(error)),
             done => done,
-        }
+        };
+        ownership::hand_over(&self.root.join(journal::FOLDER), &self.root);
+        outcome
     }
 
     fn set_state(&mut self, state: State) -> io::Result<()> {

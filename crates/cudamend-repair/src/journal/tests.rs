@@ -91,7 +91,7 @@ fn a_file_that_changes_between_examining_and_renaming_is_left_alone() {
     let changes = Changes::from([(root.join("file"), Some(root.join("staged")))]);
     let (step, stamps) = changes::describe(root, &changes).unwrap();
     write(root, "file", "the installer's");
-    assert_eq!(changes::make(root, &kept, &step, &changes, stamps.clone()).unwrap(), Some(0));
+    assert_eq!(changes::make(root, &kept, &step, &changes, stamps.clone(), Swap::SetAside).unwrap(), Some(0));
     assert!(matches!(changes::take_back(root, &kept, &step, &mut stamps.clone()), Err(RepairError::Meanwhile(_))));
     assert_eq!(std::fs::read(root.join("file")).unwrap(), b"the installer's");
 }

@@ -15,7 +15,7 @@ use super::locks;
 use super::nearest::Nearest;
 use super::offers::is_on_pytorchs_index;
 use super::pick::{Obstacle, Pick, Via};
-use super::tables::pip_name;
+use super::tables::{package, pip_name};
 
 /// One of the project's requirements or settings that must change.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -40,7 +40,10 @@ pub(super) struct Reviser<'c, 'p> {
 
 impl<'c, 'p> Reviser<'c, 'p> {
     pub fn new(case: &'c Case<'p>, nearest: &'c Nearest<'c, 'p>) -> Self {
-        Self { case, nearest, revision: Revision::default(), changes: Vec::new(), cautions: Vec::new() }
+        let is_tied = |name: &&str| package(name).is_some_and(|package| !package.is_ordinary());
+        let tied = case.project.needs().map(pip_name).filter(is_tied).map(str::to_owned).collect();
+        let revision = Revision { os: Some(case.machine().platform.os), tied, ..Revision::default() };
+        Self { case, nearest, revision, changes: Vec::new(), cautions: Vec::new() }
     }
 
     fn note(
@@ -63,7 +66,7 @@ impl<'c, 'p> Reviser<'c, 'p> {
 
     fn is_touched(&self, need: &Need) -> bool {
         let revision = &self.revision;
-        let mut all = revision.pins.iter().map(|(need, _)| need).chain(&revision.removals).chain(&revision.linux_only);
+        let mut all = revision.pins.iter().map(|(need, _)| need).chain(&revision.removals).chain(&revision.foreign);
         all.any(|other| std::ptr::eq(*other, need))
     }
 

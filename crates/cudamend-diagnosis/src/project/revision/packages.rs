@@ -11,9 +11,40 @@ use crate::project::conda;
 use crate::project::offers::{Lookup, Shelf, is_on_pytorchs_index};
 use crate::project::pick::{Pick, Via};
 use crate::project::rules;
-use crate::project::tables::{TABLES, breaks, is_library_wheel, pip_name};
+use crate::project::tables::{TABLES, breaks, pip_name};
 
 use super::{Reviser, range_text};
+
+/// The library that one of NVIDIA's wheels holds, and the major version of CUDA in its name.
+fn library_of(wheel: &str) -> Option<(&str, Option<u32>)> {
+    let name = wheel.strip_prefix("nvidia-")?;
+    let numbered = name.rsplit_once("-cu").and_then(|(library, major)| Some((library, Some(major.parse().ok()?))));
+    Some(numbered.unwrap_or((name, None)))
+}
+
+/// Whether a torch depends on the wheel of this library, by the metadata of its releases from 2.0.1 to 2.16.0.
+fn brings(torch: &Build, library: &str) -> bool {
+    let first_minor = match library {
+        "cublas" | "cuda-cupti" | "cuda-nvrtc" | "cuda-runtime" | "cudnn" | "cufft" | "curand" | "cusolver"
+        | "cusparse" | "nccl" | "nvjitlink" | "nvtx" => 0,
+        "cusparselt" => 6,
+        "cufile" => 7,
+        "nvshmem" => 9,
+        "cuda-cccl" => 16,
+        _ => return false,
+    };
+    torch.version >= pep440_rs::Version::new([2, first_minor])
+}
+
+/// Whether a requirement is for one of NVIDIA's wheels that served the old torch, or that the new torch pins itself.
+/// Any other, such as nvJPEG or another framework's cuDNN, is the project's own.
+fn gives_way(need: &Need, old: Option<&Build>, new: &Build) -> bool {
+    let Some((library, major)) = library_of(&need.name) else { return false };
+    // From CUDA 13 on, most wheels have no number in their names.
+    let is_for = |torch: &Build| torch.cuda.is_some_and(|cuda| major.map_or(cuda.major >= 13, |it| it == cuda.major));
+    let is_brought = old.into_iter().chain([new]).any(|torch| brings(torch, library));
+    is_brought && (old.is_some_and(is_for) || is_for(new))
+}
 
 impl<'c, 'p> Reviser<'c, 'p> {
     /// PyTorch's index is named where the build is only there, and where the project has one of them already.
@@ -245,7 +276,9 @@ impl<'c, 'p> Reviser<'c, 'p> {
             });
             match brings_torch {
                 _ if self.is_touched(need) => {}
-                _ if !need.is_conda() && is_library_wheel(&need.name) => self.remove(need, "torch brings its own"),
+                _ if !need.is_conda() && gives_way(need, case.build(torch).as_ref(), build) => {
+                    self.remove(need, "torch brings its own")
+                }
                 _ if !need.is_conda() => {}
                 _ if need.name == "cpuonly" || (leaves_conda && is_torchs) => {
                     self.remove(need, "it served conda's torch")

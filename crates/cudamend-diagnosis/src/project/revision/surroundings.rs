@@ -32,10 +32,8 @@ impl<'p> Reviser<'_, 'p> {
         }
         let reason = format!("it exists only for {}", os.pick("Windows", "Linux"));
         for &need in &foreign {
-            if need.is_conda() || !os.is_windows() {
-                self.remove(need, &reason);
-            } else if !self.is_touched(need) {
-                self.revision.linux_only.push(need);
+            if !self.is_touched(need) {
+                self.revision.foreign.push(need);
                 self.note(&need.name, Some(range_text(need)), None, &reason, Some(need.location()));
             }
         }

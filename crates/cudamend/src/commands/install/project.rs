@@ -266,7 +266,9 @@ impl<'a> Installation<'a> {
             plan.gap().print_aside();
             return Ok(());
         }
-        write::write_diff(&mut plan, edits);
+        let mut prepared =
+            (!edits.is_empty()).then(|| Prepared::new(project, edits, change.consent.offline)).transpose()?;
+        prepared.iter().for_each(|prepared| prepared.write_diff(&mut plan));
         if !actions.is_empty() {
             write_actions(&mut plan, actions);
         }
@@ -276,8 +278,7 @@ impl<'a> Installation<'a> {
         }
 
         // The lock file is renewed first, so that a set which its tool refuses is never installed.
-        let prepared =
-            (!edits.is_empty()).then(|| Prepared::new(project, edits, change.consent.offline)).transpose()?;
+        prepared.as_mut().map(|prepared| prepared.finish_lock(project)).transpose()?;
         let made = new.as_ref().map(|new| new.make(&self.host, &*progress::on_stderr())).transpose()?;
         let (subject, agreed) = (self.subject_in(&self.prefix), Agreed { actions, user: Some(change) });
         let report = Fixer::new(&self.host, &subject, self.options(), &agreed).install(&request)?;

@@ -112,6 +112,9 @@ fn source_lines(args: &Args, mending: &Mending, format: Format) -> Vec<String> {
 pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
     let setting = args.setting(format)?;
     let opened = args.project.open(&setting)?;
+    if args.write {
+        write::require_settled(&opened.project.root)?;
+    }
     let (project, assessment) = (&opened.project, assess(&opened.project, &setting));
     let outcome = match mend(project, &setting) {
         Ok(mending) => Ok(confirmed(args, &opened, &setting, mending)?),
@@ -145,12 +148,12 @@ pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
     match mending.filter(|mending| works && !mending.changes.is_empty()) {
         Some(mending) if args.write => {
             let edits = mending.edits.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
-            write::require_editable(project, edits)?;
-            write::write_diff(&mut page, edits);
+            let mut prepared = write::Prepared::new(project, edits, args.consent.offline)?;
+            prepared.write_diff(&mut page);
             let is_given = args.consent.is_given(page.gap(), args.json);
             page = Page::default();
             if is_given {
-                let prepared = write::Prepared::new(project, edits, args.consent.offline)?;
+                prepared.finish_lock(project)?;
                 prepared.apply(&mending.changes)?;
                 (document.written, document.next_steps) = (prepared.names, prepared.next_steps);
                 write::write_written(&mut page, project, &document.written);
