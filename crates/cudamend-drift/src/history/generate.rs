@@ -1,0 +1,136 @@
+//! Writes one package's part of the table, from the wheels on an index.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::io;
+
+use cudamend_core::{Arch, Os, Platform, Version};
+use cudamend_store::PackageIndex;
+
+use crate::python::Reader;
+use crate::releases::{Release, WheelFiles, releases};
+
+const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
+const FIRST_YEAR: &str = "2019-01-01T00:00:00Z";
+/// The most releases that are read of one package.
+const MOST_RELEASES: usize = 100;
+/// In a long series, such as JAX's 0.4, every so manyth patch release is read too.
+const PATCH_STEP: usize = 8;
+/// The minor versions of Python 3 that are asked about. A release that runs on the last counts as running on all later.
+const PYTHONS: std::ops::RangeInclusive<u32> = 6..=14;
+/// How many parts the dotted name of a listed module may have.
+const DEEPEST_MODULE: usize = 4;
+
+/// The last release of each series.
+fn sampled(all: Vec<Release>) -> Vec<Release> {
+    let is_recent =
+        |release: &Release| release.date.zip(FIRST_YEAR.parse().ok()).is_none_or(|(date, first)| date >= first);
+    let series =
+        |release: &Release, parts: usize| release.version.release().iter().take(parts).copied().collect::<Vec<_>>();
+    let all: Vec<_> = all.into_iter().filter(is_recent).collect();
+    let count = |parts| all.iter().map(|release| series(release, parts)).collect::<BTreeSet<_>>().len();
+    // Some, such as setuptools, count every change as a major release.
+    let parts = if count(1) > 20 { 1 } else { 2 };
+    let kept = all.chunk_by(|one, next| series(one, parts) == series(next, parts));
+    let kept = kept.flat_map(|run| run.iter().rev().step_by(if parts == 1 { usize::MAX } else { PATCH_STEP }));
+    let kept: BTreeSet<_> = kept.map(|release| release.version.clone()).collect();
+    let step = kept.len().div_ceil(MOST_RELEASES).max(1);
+    let kept: BTreeSet<_> = kept.into_iter().rev().step_by(step).collect();
+    all.into_iter().filter(|release| kept.contains(&release.version)).collect()
+}
+
+/// A file's module, unless programs have no business with it.
+fn module_of(path: &str) -> Option<String> {
+    let (stem, extension) = path.split_once('.')?;
+    let stem = Some(stem.trim_end_matches("/__init__")).filter(|_| extension == "py" || extension.ends_with("so"))?;
+    let is_aside = |part: &str| {
+        part.starts_with("test")
+            || part.contains('-')
+            || ["_vendor", "vendor", "examples", "include", "lib64"].contains(&part)
+    };
+    (!stem.split('/').any(is_aside)).then(|| stem.replace('/', "."))
+}
+
+/// For each module and each name in it, the releases that have it. A submodule's name starts with a dot.
+#[derive(Default)]
+struct Sightings {
+    seen: BTreeMap<(String, String), BTreeSet<usize>>,
+    own: BTreeSet<(String, String)>,
+}
+
+impl Sightings {
+    fn add(&mut self, release: usize, module: &str, name: String, is_own: bool) {
+        let key = (module.to_owned(), name);
+        self.own.extend(is_own.then(|| key.clone()));
+        self.seen.entry(key).or_default().insert(release);
+    }
+
+    fn read(&mut self, release: usize, files: &WheelFiles, deep: &[&str]) -> io::Result<()> {
+        let reader = Reader::new(files);
+        let enclosing =
+            |module: String| std::iter::successors(Some(module), |it| Some(it.rsplit_once('.')?.0.to_owned()));
+        let modules: BTreeSet<_> = files.paths().filter_map(module_of).flat_map(enclosing).collect();
+        for module in &modules {
+            let parts: Vec<_> = module.split('.').collect();
+            let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
+            let is_private = |parts: &[&str]| parts.iter().any(|part| part.starts_with('_'));
+            let is_listed = deep.iter().any(|it| module == it || it.strip_suffix(".*") == Some(parent));
+            if is_listed
+                || (parts.len() <= DEEPEST_MODULE
+                    && !is_private(&parts[..parts.len() - 1])
+                    && (parts.len() <= 3 || !is_private(&parts)))
+            {
+                self.add(release, parent, format!(".{last}"), true);
+                self.add(release, parent, last.to_owned(), false);
+            }
+            if is_listed || (parts.len() <= 2 && !is_private(&parts)) {
+                let names =
+                    reader.names(module).into_iter().filter(|(name, _)| !name.starts_with("__") && name.len() > 2);
+                names.for_each(|(name, is_own)| self.add(release, module, name, is_own));
+            }
+        }
+        reader.checked(())
+    }
+
+    /// What came or went apart from its module, grouped by the releases that have it.
+    fn changes(&self, count: usize) -> BTreeMap<(&str, String), Vec<&str>> {
+        let mut changes = BTreeMap::<_, Vec<_>>::new();
+        for key @ (module, name) in &self.own {
+            let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
+            let (has, of_module) = (&self.seen[key], self.seen.get(&(parent.to_owned(), format!(".{last}"))));
+            if has.len() < count && Some(has) != of_module {
+                let has = Vec::from_iter(has);
+                let runs = has
+                    .chunk_by(|one, next| **one + 1 == **next)
+                    .map(|run| format!("{}-{}", run[0], run[run.len() - 1]));
+                changes.entry((module.as_str(), runs.collect::<Vec<_>>().join(","))).or_default().push(name.as_str());
+            }
+        }
+        changes
+    }
+}
+
+/// Names are read in a package's top module and its public children, and in the `deep` ones: `a.b.c`, or `a.b.*`.
+pub fn generate(index: &PackageIndex, package: &str, deep: &[&str]) -> io::Result<String> {
+    let wheels = index.wheels(package).map_err(io::Error::other)?;
+    let read = sampled(releases(&wheels, PLATFORM, None));
+    let mut sightings = Sightings::default();
+    for (number, release) in read.iter().enumerate() {
+        sightings.read(number, &WheelFiles::open(index, release)?, deep)?;
+    }
+    let by_python: Vec<_> =
+        PYTHONS.map(|minor| (minor, releases(&wheels, PLATFORM, Some(&Version::new(&[3, minor, 99]))))).collect();
+    let mut text = format!("={package}");
+    for release in &read {
+        let runs_it = by_python.iter().filter(|(_, all)| all.iter().any(|it| it.version == release.version));
+        let minors: Vec<_> = runs_it.map(|(minor, _)| *minor).collect();
+        let last = minors.last().filter(|last| *last < PYTHONS.end()).map(u32::to_string).unwrap_or_default();
+        let _ = write!(text, " {}:{}-{last}", release.version, minors.first().unwrap_or(PYTHONS.start()));
+    }
+    let tops = sightings.own.iter().filter(|(module, _)| module.is_empty()).map(|(_, name)| &name[1..]);
+    let _ = write!(text, "\n+ {} \n", tops.collect::<Vec<_>>().join(" "));
+    for ((module, runs), names) in sightings.changes(read.len()) {
+        let _ = writeln!(text, "{module}\t{runs}\t {} ", names.join(" "));
+    }
+    Ok(text)
+}

@@ -1,0 +1,127 @@
+//! What an exception says that the program asked for and did not get.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use crate::traceback::{Exception, pattern};
+
+/// Why a call did not fit its function.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Misfit {
+    Keyword(String),
+    /// It passed this many arguments by position, `self` included.
+    Positional(usize),
+    /// It left this parameter out.
+    Omitted(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Missing {
+    Module(String),
+    /// A name in a module, whether it was imported or read as an attribute.
+    Name {
+        module: String,
+        name: String,
+    },
+    /// An attribute of a class or of its instances. The message does not say whose the class is.
+    Member {
+        class: String,
+        name: String,
+    },
+    /// Python names the class of a method from 3.10 on.
+    Call {
+        class: Option<String>,
+        function: String,
+        misfit: Misfit,
+    },
+}
+
+type Reading = fn(&[&str]) -> Option<Missing>;
+
+fn name(module: &str, name: &str) -> Option<Missing> {
+    Some(Missing::Name { module: module.to_owned(), name: name.to_owned() })
+}
+
+fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
+    let mut parts = qualified.rsplit('.').map(str::to_owned);
+    Some(Missing::Call { function: parts.next()?, class: parts.next(), misfit })
+}
+
+/// `NAME` stands for a dotted name, and `'` for any quotation mark that a forum may have put in its place.
+static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
+    let forms: [(&str, Reading); 10] = [
+        ("No module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
+        ("cannot import name 'NAME' from 'NAME'", |it| name(it[1], it[0])),
+        ("(?:^|[^d] )[Mm]odule '?NAME'? has no attribute '?NAME", |it| name(it[0], it[1])),
+        (r"'np\.NAME' was removed in the NumPy", |it| name("numpy", it[0])),
+        ("'NAME' object has no attribute 'NAME'", |it| {
+            Some(Missing::Member { class: it[0].into(), name: it[1].into() })
+        }),
+        ("type object 'NAME' has no attribute 'NAME'", |it| {
+            Some(Missing::Member { class: it[0].into(), name: it[1].into() })
+        }),
+        ("^NAME has no attribute NAME", |it| Some(Missing::Member { class: it[0].into(), name: it[1].into() })),
+        (r"NAME\(\) got an unexpected keyword argument 'NAME'", |it| call(it[0], Misfit::Keyword(it[1].to_owned()))),
+        (r"NAME\(\) takes [a-z0-9 ]+ positional arguments? but ([0-9]+)", |it| {
+            call(it[0], Misfit::Positional(it[1].parse().ok()?))
+        }),
+        (r"NAME\(\) missing [0-9]+ required [a-z-]+ arguments?: 'NAME'", |it| {
+            call(it[0], Misfit::Omitted(it[1].to_owned()))
+        }),
+    ];
+    let written_out =
+        |form: &str| form.replace("NAME", "([A-Za-z_][A-Za-z0-9_]*(?:\\.[A-Za-z0-9_]+)*)").replace('\'', "['\"`‘’]");
+    forms.into_iter().map(|(form, reading)| (pattern(&written_out(form)), reading)).collect()
+});
+
+/// Before 3.7, Python does not say where it looked.
+static BARE_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)cannot import name '([A-Za-z0-9_]+)'$"));
+
+impl Missing {
+    pub fn in_message(message: &str) -> Option<Self> {
+        FORMS.iter().find_map(|(form, reading)| {
+            let found = form.captures(message)?;
+            reading(&found.iter().skip(1).flatten().map(|part| part.as_str()).collect::<Vec<_>>())
+        })
+    }
+
+    pub fn of(exception: &Exception) -> Option<Self> {
+        Self::in_message(&exception.message).or_else(|| {
+            let module = exception.frames.last()?.code.strip_prefix("from ")?.split(' ').next()?;
+            name(module, &BARE_NAME.captures(&exception.message).filter(|_| !module.starts_with('.'))?[1])
+        })
+    }
+
+    /// The word that stands in the source of whoever asks for it, where there is one.
+    pub fn word(&self) -> Option<&str> {
+        match self {
+            Self::Module(module) => module.rsplit('.').next(),
+            Self::Name { name, .. } | Self::Member { name, .. } => Some(name),
+            Self::Call { misfit: Misfit::Keyword(keyword), .. } => Some(keyword),
+            Self::Call { .. } => None,
+        }
+    }
+}
+
+impl fmt::Display for Missing {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Module(module) => write!(formatter, "the module `{module}`"),
+            Self::Name { module: owner, name } | Self::Member { class: owner, name } => {
+                write!(formatter, "`{owner}.{name}`")
+            }
+            Self::Call { class, function, misfit } => {
+                let function = class.as_ref().filter(|_| function == "__init__").unwrap_or(function);
+                match misfit {
+                    Misfit::Keyword(keyword) => write!(formatter, "`{function}({keyword}=)`"),
+                    Misfit::Positional(count) => {
+                        write!(formatter, "a `{function}` that takes {count} arguments by position")
+                    }
+                    Misfit::Omitted(parameter) => write!(formatter, "a `{function}` that does without `{parameter}`"),
+                }
+            }
+        }
+    }
+}

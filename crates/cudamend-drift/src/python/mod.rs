@@ -1,0 +1,19 @@
+//! What a tree of Python sources offers, read without running it.
+
+mod lazy;
+mod outline;
+mod reader;
+
+use std::io;
+
+pub use self::reader::{Definition, Presence, Reader};
+
+/// Sources by their paths from an entry of `sys.path`, with `/` between folders.
+pub trait Files {
+    /// The names in a folder: none where it does not exist.
+    fn list(&self, folder: &str) -> Vec<String>;
+    fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,208 @@
+//! The names that one module binds, and the signatures behind them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ruff_python_ast::visitor::{self, Visitor};
+use ruff_python_ast::{self as ast, Expr, ExprContext, PySourceType, Stmt};
+
+use super::lazy::{self, Words};
+
+#[derive(Clone, Debug, Default)]
+pub struct Function {
+    pub positional: Vec<String>,
+    pub keyword_only: Vec<String>,
+    pub required: Vec<String>,
+    pub takes_any_positional: bool,
+    pub takes_any_keyword: bool,
+    pub decorators: Vec<String>,
+    /// The strings in its decorators and its body, among them the keywords that it takes out of `**kwargs`.
+    pub strings: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Class {
+    /// Dotted, as they are written.
+    pub bases: Vec<String>,
+    /// With the attributes that its methods set on `self`.
+    pub members: BTreeMap<String, Binding>,
+    /// The annotated names, which a dataclass takes as keywords.
+    pub fields: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Binding {
+    Function(Function),
+    Class(Class),
+    /// An absolute dotted path: a module, or a name in one.
+    Import(String),
+    Other,
+}
+
+#[derive(Debug, Default)]
+pub struct Outline {
+    pub bound: BTreeMap<String, Binding>,
+    /// The modules of its `from … import *`.
+    pub stars: Vec<String>,
+    /// `__all__`, where that is written out in full.
+    pub exported: Option<BTreeSet<String>>,
+    /// Whether it makes names at run time: by `__getattr__`, `globals()` or a stand-in in `sys.modules`.
+    pub is_dynamic: bool,
+    /// The strings from which it may make them.
+    pub served: BTreeSet<String>,
+    /// The top-level modules that it imports.
+    pub imports: BTreeSet<String>,
+}
+
+pub fn dotted(expression: &Expr) -> Option<String> {
+    match expression {
+        Expr::Name(name) => Some(name.id.to_string()),
+        Expr::Attribute(attribute) => Some(format!("{}.{}", dotted(&attribute.value)?, attribute.attr)),
+        Expr::Subscript(generic) => dotted(&generic.value),
+        Expr::Call(call) => dotted(&call.func),
+        _ => None,
+    }
+}
+
+fn function(definition: &ast::StmtFunctionDef) -> Function {
+    let parameters = &definition.parameters;
+    let name = |parameter: &ast::ParameterWithDefault| parameter.parameter.name.to_string();
+    let mut words = Words::default();
+    definition.decorator_list.iter().for_each(|decorator| words.visit_decorator(decorator));
+    if parameters.kwarg.is_some() {
+        words.visit_body(&definition.body);
+    }
+    Function {
+        positional: parameters.posonlyargs.iter().chain(&parameters.args).map(name).collect(),
+        keyword_only: parameters.kwonlyargs.iter().map(name).collect(),
+        required: parameters.iter_non_variadic_params().filter(|it| it.default.is_none()).map(name).collect(),
+        takes_any_positional: parameters.vararg.is_some(),
+        takes_any_keyword: parameters.kwarg.is_some(),
+        decorators: definition.decorator_list.iter().filter_map(|decorator| dotted(&decorator.expression)).collect(),
+        strings: words.strings,
+    }
+}
+
+/// Collects the attributes that are set on `self`.
+struct OwnAttributes<'m>(&'m mut BTreeMap<String, Binding>);
+
+impl Visitor<'_> for OwnAttributes<'_> {
+    fn visit_expr(&mut self, expression: &Expr) {
+        match expression {
+            Expr::Attribute(it) if it.ctx == ExprContext::Store && dotted(&it.value).as_deref() == Some("self") => {
+                self.0.entry(it.attr.to_string()).or_insert(Binding::Other);
+            }
+            Expr::Tuple(_) => visitor::walk_expr(self, expression),
+            _ => {}
+        }
+    }
+}
+
+/// Goes through the statements of a module or a class, into every branch but not into functions.
+struct Scope<'p> {
+    /// The package from which relative imports count.
+    package: &'p str,
+    /// Whether what is imported only for type checkers counts as bound.
+    trusts_hints: bool,
+    is_stub: bool,
+    outline: Outline,
+    fields: Vec<String>,
+}
+
+impl Scope<'_> {
+    fn bind(&mut self, name: &str, binding: Binding) {
+        // A fallback such as `except ImportError: name = None` must not hide the real thing.
+        if !matches!(binding, Binding::Other) || !self.outline.bound.contains_key(name) {
+            self.outline.bound.insert(name.to_owned(), binding);
+        }
+    }
+
+    fn absolute(&self, import: &ast::StmtImportFrom) -> String {
+        let package: Vec<_> = self.package.split('.').collect();
+        let kept = if import.level == 0 { 0 } else { (package.len() + 1).saturating_sub(import.level as usize) };
+        package[..kept].iter().copied().chain(import.module.as_deref()).collect::<Vec<_>>().join(".")
+    }
+
+    fn note_import(&mut self, module: &str) {
+        self.outline.imports.extend(module.split('.').next().map(str::to_owned));
+    }
+
+    fn class(&self, definition: &ast::StmtClassDef) -> Class {
+        let mut inner = Scope { outline: Outline::default(), fields: Vec::new(), ..*self };
+        inner.visit_body(&definition.body);
+        OwnAttributes(&mut inner.outline.bound).visit_body(&definition.body);
+        let bases = definition.bases().iter().filter_map(dotted).collect();
+        Class { bases, members: inner.outline.bound, fields: inner.fields }
+    }
+}
+
+impl Visitor<'_> for Scope<'_> {
+    fn visit_stmt(&mut self, statement: &Stmt) {
+        match statement {
+            Stmt::FunctionDef(it) => self.bind(&it.name, Binding::Function(function(it))),
+            Stmt::ClassDef(it) => self.bind(&it.name, Binding::Class(self.class(it))),
+            Stmt::Import(import) => import.names.iter().for_each(|alias| {
+                let top = alias.name.split('.').next().unwrap_or_default();
+                let (name, module) = alias.asname.as_deref().map_or((top, top), |name| (name, &alias.name));
+                self.note_import(top);
+                self.bind(name, Binding::Import(module.to_owned()));
+            }),
+            Stmt::ImportFrom(import) => import.names.iter().for_each(|alias| {
+                let module = self.absolute(import);
+                self.note_import(&module);
+                match alias.name.as_str() {
+                    "*" => self.outline.stars.push(module),
+                    name => {
+                        self.bind(alias.asname.as_deref().unwrap_or(name), Binding::Import(format!("{module}.{name}")))
+                    }
+                }
+            }),
+            Stmt::AnnAssign(it) => {
+                self.fields.extend(dotted(&it.target));
+                if it.value.is_some() || self.is_stub {
+                    self.visit_expr(&it.target);
+                }
+            }
+            Stmt::If(it) if !self.trusts_hints && dotted(&it.test).is_some_and(|it| it.ends_with("TYPE_CHECKING")) => {
+                it.elif_else_clauses.iter().for_each(|clause| self.visit_body(&clause.body));
+            }
+            _ => visitor::walk_stmt(self, statement),
+        }
+    }
+
+    fn visit_expr(&mut self, expression: &Expr) {
+        match expression {
+            Expr::Name(name) if name.ctx == ExprContext::Store => self.bind(&name.id, Binding::Other),
+            Expr::Name(name) if name.ctx == ExprContext::Del => drop(self.outline.bound.remove(name.id.as_str())),
+            Expr::Tuple(_) | Expr::List(_) => visitor::walk_expr(self, expression),
+            _ => {}
+        }
+    }
+}
+
+/// `__all__`, where one list of strings is all that is ever said of it.
+fn exported(body: &[Stmt], source: &str) -> Option<BTreeSet<String>> {
+    let is_all = |it: &&ast::StmtAssign| it.targets.first().and_then(dotted).as_deref() == Some("__all__");
+    let assignment = body.iter().filter_map(Stmt::as_assign_stmt).find(is_all)?;
+    let items = match &*assignment.value {
+        _ if source.matches("__all__").count() > 1 => return None,
+        Expr::List(list) => &list.elts,
+        Expr::Tuple(tuple) => &tuple.elts,
+        _ => return None,
+    };
+    items.iter().map(|item| Some(item.as_string_literal_expr()?.value.to_string())).collect()
+}
+
+impl Outline {
+    /// The parser recovers from errors, so an old file with a line that today's Python refuses still has its names.
+    pub fn of(source: &str, package: &str, is_stub: bool) -> Self {
+        let parsed = ruff_python_parser::parse_unchecked_source(source, PySourceType::Python);
+        let body = &parsed.syntax().body;
+        let served = lazy::served(body);
+        // A lazy module tells type checkers what it will serve.
+        let trusts_hints = served.is_some();
+        let mut scope = Scope { package, trusts_hints, is_stub, outline: Self::default(), fields: Vec::new() };
+        scope.visit_body(body);
+        let (exported, is_dynamic) = (exported(body, source), served.is_some());
+        Self { exported, is_dynamic, served: served.unwrap_or_default(), ..scope.outline }
+    }
+}
