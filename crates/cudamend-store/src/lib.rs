@@ -29,7 +29,7 @@ pub use package_index::{IndexSettings, ListedWheel, PackageIndex, RemoteWheel};
 pub use store::{Store, may_write, users_toolkit_name};
 pub use upkeep::folder_size;
 pub use vendors::{Mirrors, estimated_bytes, nvidia_licence, wheel_names};
-pub use wheelhouse::{KeptWheel, PublishedWheel, WheelName, astral_page, digest, file_digest};
+pub use wheelhouse::{KeptWheel, PublishedWheel, WheelName, astral_page, digest, file_digest, sha256_of};
 
 /// Hears nothing.
 pub struct Silent;

@@ -10,6 +10,7 @@ use crate::{HostPath, Variables, Version};
 /// The hook's package in site-packages.
 pub const PACKAGE: &str = "_cudamend";
 pub const SETTINGS_FILE: &str = "_cudamend/settings.json";
+pub const PORTED_FOLDER: &str = "_cudamend/ported";
 pub const PTH_FILE: &str = "_cudamend.pth";
 pub const DISABLE_VARIABLE: &str = "CUDAMEND_DISABLE";
 /// Holds `{name: [value set, value before]}`, so that a child does not take the hook's values for the user's.
@@ -18,6 +19,26 @@ pub const MARK_VARIABLE: &str = "CUDAMEND_SET";
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
     pub entries: Vec<Entry>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub stand_ins: Vec<StandIn>,
+}
+
+/// What lets outdated code run unedited. A `value` is `module:attribute`, `module:` for the module itself, either with a
+/// leading minus, or `=` and an expression of builtins.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "lowercase")]
+pub enum StandIn {
+    /// Gives a module a name that it lacks. A module that is missing altogether is made.
+    Name { module: String, name: String, value: String },
+    /// Makes a missing module, with the names of the module `like` unless that is empty.
+    Module { module: String, like: String },
+    /// Has a function or class take an argument and ignore it. `position` is where it may stand as the last one.
+    Ignored { module: String, name: String, keyword: String, position: Option<usize> },
+    /// Gives an argument a default.
+    Default { module: String, name: String, keyword: String, position: usize, value: String },
+    /// A file of this name and checksum is imported or compiled from its ported copy, which is named for the checksum
+    /// in [`PORTED_FOLDER`]. The name of an `__init__.py` begins with that of its folder.
+    File { name: String, crc32: u32 },
 }
 
 impl Format for Settings {

@@ -46,3 +46,10 @@ fn a_later_format_and_a_path_that_leaves_the_environment_are_refused() {
         assert!(error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn a_hook_with_stand_ins_opens_whole() {
+    let text = include_str!("hook-1-stand-ins.json");
+    let settings = hook::Settings::parse(text, Path::new("sample")).unwrap();
+    assert_eq!((settings.stand_ins.len(), &*settings.to_json().unwrap()), (5, text));
+}

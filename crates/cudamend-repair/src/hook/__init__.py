@@ -42,6 +42,34 @@ class Watcher:
         return None
 
 
+class StandInWatcher:
+    """Sees the modules that outdated code misses something of, and those that have a ported copy."""
+
+    def __init__(self, marked):
+        # type: (list[str]) -> None
+        self.marked = set(marked)
+
+    def find_spec(self, name, path=None, target=None):
+        # type: (str, object, object) -> Any
+        if "+" + name not in self.marked and "~" + name.rpartition(".")[2] not in self.marked:
+            return None
+        try:
+            from . import later, stand_ins
+
+            spec = later.find_elsewhere(self, name, path, target)
+            return spec and stand_ins.prepare(spec)
+        except Exception:
+            return None
+
+    def catch_up(self):
+        # type: () -> None
+        for name in self.marked:
+            if name[0] == "+" and name[1:] in sys.modules:
+                from . import stand_ins
+
+                stand_ins.complete(sys.modules[name[1:]])
+
+
 def start():
     # type: () -> None
     started = any(isinstance(finder, Watcher) for finder in sys.meta_path)
@@ -49,6 +77,12 @@ def start():
         return
     try:
         with open(os.path.join(os.path.dirname(__file__), "modules"), "rb") as file:
-            sys.meta_path.insert(0, Watcher(file.read().decode().split()))
+            names = file.read().decode().split()
     except OSError:
-        pass
+        return
+    sys.meta_path.insert(0, Watcher(names))
+    marked = [name for name in names if name[0] in "+~"]
+    if marked:
+        watcher = StandInWatcher(marked)
+        sys.meta_path.insert(1, watcher)
+        watcher.catch_up()

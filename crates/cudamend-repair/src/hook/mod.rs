@@ -1,10 +1,10 @@
 //! Writing the start-up hook: its Python, its settings, and the links that lay scattered files out as a toolkit.
 
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use cudamend_core::formats::Format;
-use cudamend_core::formats::hook::{self, Change, Entry, Settings, Variable};
+use cudamend_core::formats::hook::{self, Change, Entry, Settings, StandIn, Variable};
 use cudamend_core::{Host, HostPath, LibraryName, distinct};
 use cudamend_diagnosis::cure::HookCure;
 use cudamend_inventory::facts::Python;
@@ -23,6 +23,74 @@ const FILES: [(&str, &str); 5] = [
     // From Python 3.15 this file takes the place of the `.pth` file's import line (PEP 829).
     ("_cudamend.start", "_cudamend:start\n"),
 ];
+
+/// The files that only a hook with stand-ins has.
+const STAND_IN_FILES: [(&str, &str); 2] = [
+    ("_cudamend/stand_ins.py", include_str!("stand_ins.py")),
+    ("_cudamend/first_use.py", include_str!("first_use.py")),
+];
+
+/// A stand-in as a row of `stand_ins.tsv`, and what the hook must watch for: `+` marks a module's full name, and `~`
+/// its last part. The hook cannot read the settings' JSON for this, since `json` itself imports modules that it watches.
+fn spelled(stand_in: &StandIn) -> (String, Vec<String>) {
+    let number = |position: Option<usize>| position.map(|position| position.to_string()).unwrap_or_default();
+    let (row, module) = match stand_in {
+        StandIn::Name { module, name, value } => (format!("name\t{module}\t{name}\t{value}"), module),
+        StandIn::Module { module, like } => (format!("module\t{module}\t{like}"), module),
+        StandIn::Ignored { module, name, keyword, position } => {
+            (format!("ignored\t{module}\t{name}\t{keyword}\t{}", number(*position)), module)
+        }
+        StandIn::Default { module, name, keyword, position, value } => {
+            (format!("default\t{module}\t{name}\t{keyword}\t{position}\t{value}"), module)
+        }
+        StandIn::File { name, crc32 } => {
+            let module = name.strip_suffix("/__init__.py").or(name.strip_suffix(".py"));
+            let watched = module.map_or("+torch.utils.cpp_extension".to_owned(), |module| format!("~{module}"));
+            return (format!("file\t{name}\t{crc32}\n"), vec![watched]);
+        }
+    };
+    let parent = module.rsplit_once('.').map(|(parent, _)| parent);
+    (row + "\n", [module.as_str()].into_iter().chain(parent).map(|name| format!("+{name}")).collect())
+}
+
+/// Every file of a hook with these settings.
+fn files_of(settings: &Settings) -> io::Result<Vec<(&'static str, String)>> {
+    let (rows, watched): (String, Vec<_>) = settings.stand_ins.iter().map(spelled).unzip();
+    let modules = settings.entries.iter().map(|entry| entry.module.clone()).chain(watched.concat());
+    let mut files = Vec::from(FILES.map(|(name, content)| (name, content.to_owned())));
+    files.push(("_cudamend/modules", distinct(modules.map(|name| name + "\n")).concat()));
+    files.push((hook::SETTINGS_FILE, settings.to_json()?));
+    if !rows.is_empty() {
+        files.extend(STAND_IN_FILES.map(|(name, content)| (name, content.to_owned())));
+        files.push(("_cudamend/stand_ins.tsv", rows));
+    }
+    Ok(files)
+}
+
+/// Stages those of the hook's files that differ from what the environment has.
+fn stage_files(host: &dyn Host, python: &Python, settings: &Settings, staging: &Path) -> io::Result<Changes> {
+    let mut changes = Changes::new();
+    for (index, (name, content)) in files_of(settings)?.into_iter().enumerate() {
+        if host.read_text(&python.site.join(name)).as_ref() != Some(&content) {
+            let staged = staging.join(format!("file-{index}"));
+            fs_err::write(&staged, content)?;
+            changes.insert(python.site.join(name).to_path_buf(), Some(staged));
+        }
+    }
+    Ok(changes)
+}
+
+/// Stages the hook as it should be with `stand_ins` added.
+pub fn stage_stand_ins(
+    host: &dyn Host,
+    python: &Python,
+    stand_ins: &[StandIn],
+    staging: &Path,
+) -> Result<Changes, RepairError> {
+    let mut settings = hook_settings(host, &python.site)?;
+    settings.stand_ins = distinct(settings.stand_ins.into_iter().chain(stand_ins.iter().cloned()));
+    Ok(stage_files(host, python, &settings, staging)?)
+}
 
 /// Inside the environment a path is kept relative, so that a moved or copied environment still works.
 pub fn stored(python: &Python, path: &HostPath) -> Result<String, RepairError> {
@@ -99,19 +167,7 @@ fn link(_python: &Python, _place: &HostPath, target: &HostPath, staged: &Path) -
 pub fn stage(host: &dyn Host, python: &Python, cures: &[HookCure], staging: &Path) -> Result<Changes, RepairError> {
     let mut settings = hook_settings(host, &python.site)?;
     merge(host, python, &mut settings, cures)?;
-    let modules = distinct(settings.entries.iter().map(|entry| format!("{}\n", entry.module))).concat();
-    let json = settings.to_json()?;
-    let files = FILES.into_iter().chain([("_cudamend/modules", modules.as_str()), (hook::SETTINGS_FILE, &json)]);
-    let mut changes = Changes::new();
-    let mut numbers = 0..;
-    let mut next_name = || -> PathBuf { staging.join(numbers.next().unwrap_or(0u32).to_string()) };
-    for (name, content) in
-        files.filter(|(name, content)| host.read_text(&python.site.join(name)).as_deref() != Some(content))
-    {
-        let staged = next_name();
-        fs_err::write(&staged, content)?;
-        changes.insert(python.site.join(name).to_path_buf(), Some(staged));
-    }
+    let mut changes = stage_files(host, python, &settings, staging)?;
     let links: Vec<_> = cures.iter().flat_map(|cure| &cure.links).collect();
     // A link left from another toolkit could outrank the new ones.
     let earlier = links
@@ -119,8 +175,8 @@ pub fn stage(host: &dyn Host, python: &Python, cures: &[HookCure], staging: &Pat
         .flat_map(|(place, _)| host.list(&place.folder()))
         .filter(|file| !host.is_dir(file) && exists(file));
     changes.extend(earlier.map(|file| (file.to_path_buf(), None)));
-    for (place, target) in links {
-        let staged = next_name();
+    for (index, (place, target)) in links.into_iter().enumerate() {
+        let staged = staging.join(format!("link-{index}"));
         link(python, place, target, &staged)?;
         changes.insert(place.to_path_buf(), Some(staged));
     }

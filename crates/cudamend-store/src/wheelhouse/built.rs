@@ -33,6 +33,10 @@ pub fn digest<T: AsRef<[u8]>>(parts: impl IntoIterator<Item = T>) -> String {
     hex::encode(&hasher.finalize()[..12])
 }
 
+pub fn sha256_of(bytes: &[u8]) -> Vec<u8> {
+    Sha256::digest(bytes).to_vec()
+}
+
 /// A digest of a file's content, which is read in pieces.
 pub fn file_digest(path: &Path) -> io::Result<Vec<u8>> {
     Ok(sha256(path)?.to_vec())

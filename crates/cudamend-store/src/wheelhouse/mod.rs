@@ -3,7 +3,7 @@
 mod built;
 mod published;
 
-pub use built::{KeptWheel, digest, file_digest};
+pub use built::{KeptWheel, digest, file_digest, sha256_of};
 pub use published::{PublishedWheel, astral_page};
 
 /// What a wheel's file name says.
