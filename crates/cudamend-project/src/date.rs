@@ -53,7 +53,7 @@ pub fn date_of(project: &Project) -> ProjectDate {
 }
 
 fn real(path: &Path) -> PathBuf {
-    dunce::canonicalize(if path == Path::new("") { Path::new(".") } else { path }).unwrap_or(path.to_owned())
+    crate::read::absolute_name(path).into()
 }
 
 fn work_tree_of(path: &Path) -> Option<&Path> {

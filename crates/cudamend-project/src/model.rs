@@ -65,9 +65,9 @@ impl std::fmt::Debug for Environment {
 }
 
 impl Project {
-    /// The files that were read.
+    /// The files that were read, but for those that gave only hints.
     pub fn files(&self) -> impl Iterator<Item = &str> {
-        self.sources.iter().map(|source| source.name.as_str())
+        self.sources.iter().filter(|source| !source.is_hint).map(|source| source.name.as_str())
     }
 
     pub fn needs(&self) -> impl Iterator<Item = &Need> {

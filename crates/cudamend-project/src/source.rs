@@ -176,6 +176,25 @@ impl Written {
         self.part(end - self.text.trim().len()..end)
     }
 
+    /// Its lines, without their ends.
+    pub(crate) fn lines(&self) -> Vec<Self> {
+        self.pieces('\n').collect()
+    }
+
+    /// The pieces between the separators, trimmed.
+    pub(crate) fn split(&self, separator: char) -> Vec<Self> {
+        self.pieces(separator).map(|piece| piece.trimmed()).collect()
+    }
+
+    fn pieces(&self, separator: char) -> impl Iterator<Item = Self> {
+        let mut start = 0;
+        self.text.split(separator).map(move |piece| {
+            let range = start..start + piece.len();
+            start = range.end + separator.len_utf8();
+            self.part(range)
+        })
+    }
+
     /// Its words, which end at white space.
     pub(crate) fn words(&self) -> Vec<Self> {
         let mut start = 0;

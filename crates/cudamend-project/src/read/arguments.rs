@@ -12,15 +12,17 @@ pub(super) struct Context<'a> {
     pub item: Item,
     /// In an image, a file may have come from anywhere.
     pub may_be_absent: bool,
+    /// Whether the folder is another repository's, so that nothing in it is among the project's files.
+    pub is_elsewhere: bool,
 }
 
 impl<'a> Context<'a> {
     pub fn of_file(folder: &'a str, item: Item) -> Self {
-        Self { folder, is_constraint: false, item, may_be_absent: false }
+        Self { folder, is_constraint: false, item, may_be_absent: false, is_elsewhere: false }
     }
 
     pub fn in_image(folder: &'a str) -> Self {
-        Self { folder, is_constraint: false, item: Item::Word, may_be_absent: true }
+        Self { may_be_absent: true, ..Self::of_file(folder, Item::Word) }
     }
 }
 
@@ -155,7 +157,7 @@ impl Reader<'_> {
     /// A path of an image is looked for in the project by its ever shorter ends.
     pub(super) fn find(&self, path: &str, context: &Context) -> Option<String> {
         let exists = |name: &String| self.has(name) || self.path(name).is_dir();
-        if !context.may_be_absent {
+        if !context.may_be_absent || context.is_elsewhere {
             return Some(joined(context.folder, path)).filter(exists);
         }
         let full = joined(context.folder, path);

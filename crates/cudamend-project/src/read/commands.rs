@@ -1,10 +1,10 @@
-//! The commands of a Dockerfile's `RUN` that install something.
+//! The shell commands that install something, in a Dockerfile's `RUN`, a script, a notebook or a README.
 
 use super::arguments::Context;
 use super::shell::{Lexer, Variables, Word};
-use super::{Outcome, Reader, joined, ranges};
+use super::{Outcome, Reader, joined, need, ranges};
 use crate::Written;
-use crate::model::{Dialect, Image, Index, IndexKind, Item, Manager, Parts, Step, Tool};
+use crate::model::{Dialect, Image, Index, IndexKind, Item, Manager, Origin, Parts, Step, Tool};
 use crate::source::Source;
 
 const DEEPEST_SHELL: usize = 3;
@@ -21,10 +21,48 @@ const INDEX_VARIABLES: [(&str, IndexKind); 7] = [
 /// What commands find and leave behind.
 #[derive(Clone)]
 pub(super) struct Build {
-    pub image: Image,
+    pub image: Option<Image>,
     pub variables: Variables,
     /// The current folder, relative to the one that the project is taken to be copied to.
     pub folder: String,
+    /// The names that the project's own clone may have.
+    own_names: Vec<String>,
+    /// Outside an image: the address of each other repository that was cloned, and its folder.
+    pub clones: Vec<(String, String)>,
+    has_cloned: bool,
+    pub is_in_readme: bool,
+}
+
+impl Build {
+    pub fn outside_image(own_names: Vec<String>) -> Self {
+        Self {
+            image: None,
+            variables: Variables::new(),
+            folder: String::new(),
+            own_names,
+            clones: Vec::new(),
+            has_cloned: false,
+            is_in_readme: false,
+        }
+    }
+
+    pub fn in_image(image: Image) -> Self {
+        Self { image: Some(image), ..Self::outside_image(Vec::new()) }
+    }
+
+    fn change_image(&mut self, change: impl FnOnce(&mut Image)) {
+        if let Some(image) = &mut self.image {
+            change(image);
+        }
+    }
+
+    /// The address that installs `path`, if that lies in a cloned repository.
+    fn address_of(&self, path: &str) -> Option<String> {
+        self.clones.iter().rev().find_map(|(address, folder)| match path.strip_prefix(folder.as_str())? {
+            "" => Some(address.clone()),
+            inner => Some(need::within(address, Some(inner.strip_prefix('/')?))),
+        })
+    }
 }
 
 fn program(word: &Word) -> &str {
@@ -116,7 +154,7 @@ impl Reader<'_> {
         let last = words.last().unwrap_or(first);
         let mut step = Step {
             arch_list: variable("TORCH_CUDA_ARCH_LIST").filter(|list| !list.text.is_empty()),
-            image: Some(build.image.clone()),
+            image: build.image.clone(),
             command: Some(first.written.token.start..last.written.token.end),
             ..Step::default()
         };
@@ -134,10 +172,13 @@ impl Reader<'_> {
         let context = Context::in_image(&folder);
         match (program(first), arguments.first().map_or("", Word::text)) {
             ("echo" | "printf", _) => {}
-            ("cd", path) => build.folder = joined(&folder, path),
+            ("cd", path) if build.image.is_some() => build.folder = joined(&folder, path),
+            ("cd" | "pushd", path) => build.folder = self.folder_after(build, path),
+            ("popd", _) => build.folder.clear(),
+            ("git", "clone" | "checkout") if build.image.is_none() => self.git_command(arguments, build),
             ("apt-get" | "apt" | "yum" | "dnf" | "zypper", _) => {
                 for word in after("install").into_iter().flatten().filter(|word| !word.text().starts_with('-')) {
-                    build.image.system_packages.push(word.text().to_owned());
+                    build.change_image(|image| image.system_packages.push(word.text().to_owned()));
                     if word.text().starts_with("python") && self.project.python.is_empty() {
                         self.python_named(&word.written)?;
                     }
@@ -150,45 +191,101 @@ impl Reader<'_> {
                 step.tool = if words.iter().take(3).any(|word| program(word) == "uv") { Tool::Uv } else { Tool::Pip };
                 self.python_named(&first.written.after(first.text().len() - name.len()))?;
                 let known = self.known(arguments, &mut step);
-                self.pip_arguments(&known, &context, &mut step)?;
-                self.project.steps.push(step);
+                self.pip_command(&known, build, step)?;
             }
             ("conda" | "mamba" | "micromamba", "install" | "create" | "env" | "update") => {
-                build.image.has_other_python = true;
+                build.change_image(|image| image.has_other_python = true);
                 self.conda_command(arguments, step, &context)?;
             }
-            ("uv", "sync") | ("poetry", "install") | ("pixi", "install") => {
-                build.image.has_other_python |= program(first) != "poetry";
+            ("uv", "sync") | ("poetry", "install") | ("pixi", "install") if build.image.is_some() => {
+                build.change_image(|image| image.has_other_python |= program(first) != "poetry");
                 self.project_command(words, &step, &context)?;
             }
             ("uv" | "pyenv", "venv" | "python" | "install" | "global") => {
-                build.image.has_other_python = true;
+                build.change_image(|image| image.has_other_python = true);
                 let version = values_of(words, &["--python", "-p", "install", "global"]).next();
                 version.map_or(Ok(()), |version| self.python_named(&version))?;
             }
             (name, "setup.py") if name.starts_with("python") => {
                 // It installs `.`, and the dot of `setup.py` gives that a place in the file.
                 step.no_build_isolation = true;
-                self.pip_arguments(&[arguments[0].written.part(5..6)], &context, &mut step)?;
-                self.project.steps.push(step);
+                self.pip_command(&[arguments[0].written.part(5..6)], build, step)?;
             }
             (name, script) if name.ends_with(".sh") || name.ends_with(".run") || ["bash", "sh"].contains(&name) => {
                 let is_conda = [name, script]
                     .iter()
                     .any(|word| ["conda", "forge"].iter().any(|known| word.to_ascii_lowercase().contains(known)));
-                build.image.has_other_python |= is_conda;
-                build.image.runs_scripts |= !is_conda;
+                build.change_image(|image| {
+                    image.has_other_python |= is_conda;
+                    image.runs_scripts |= !is_conda;
+                });
             }
             _ => {}
         }
         Ok(())
     }
 
+    fn pip_command(&mut self, words: &[Written], build: &Build, mut step: Step) -> Outcome {
+        let context =
+            Context { is_elsewhere: build.address_of(&build.folder).is_some(), ..Context::in_image(&build.folder) };
+        let first_note = self.project.unread.len();
+        self.pip_arguments(words, &context, &mut step)?;
+        for need in &mut step.needs {
+            if let Origin::Folder { path, has_kernels: None, .. } = &need.origin
+                && let Some(address) = build.address_of(path)
+            {
+                (need.name, need.origin) = need::located(&address);
+                let notes = self.project.unread.split_off(first_note);
+                self.project.unread.extend(notes.into_iter().filter(|note| note.location != *need.location()));
+            }
+        }
+        self.project.steps.push(step);
+        Ok(())
+    }
+
+    /// Instructions start outside the project, so a folder that is neither in it nor another clone is the project's own.
+    fn folder_after(&self, build: &Build, path: &str) -> String {
+        let target = joined(&build.folder, path.strip_prefix("/content/").unwrap_or(path));
+        let is_own_clone = build.folder.is_empty() && build.own_names.contains(&need::normalised(&target));
+        let is_package_folder = is_own_clone && !self.has(&joined(&target, "setup.py"));
+        if build.address_of(&target).is_some() {
+            return target;
+        }
+        self.find(&target, &Context::in_image("")).filter(|_| !is_package_folder).unwrap_or_default()
+    }
+
+    fn git_command(&self, words: &[Word], build: &mut Build) {
+        let mut plain = words.iter().skip(1).map(Word::text).filter(|word| !word.starts_with('-'));
+        if words[0].text() == "checkout" {
+            let clone = build.clones.iter_mut().rfind(|(_, folder)| *folder == build.folder);
+            if let Some(((address, _), revision)) = clone.zip(plain.next()) {
+                let path = address.rfind('/').unwrap_or(0);
+                address.truncate(address[path..].find('@').map_or(address.len(), |at| path + at));
+                *address += &format!("@{revision}");
+            }
+            return;
+        }
+        let Some(url) = plain.find(|word| word.contains(':')) else { return };
+        let name = need::last_part(url).trim_end_matches(".git").to_owned();
+        let branch = values_of(words, &["-b", "--branch"]).next().map(|branch| branch.text);
+        let target = plain.find(|word| Some(*word) != branch.as_deref() && word.parse::<u32>().is_err());
+        // The project may lie in a folder of another name. Its own clone is then the first, and no library that we know.
+        let is_library = crate::provider_of(&name.to_lowercase().replace('-', "_")).is_some() || name == "apex";
+        let is_first = !std::mem::replace(&mut build.has_cloned, true) && self.project.steps.is_empty();
+        let is_own =
+            build.own_names.contains(&need::normalised(&name)) || (is_first && !is_library && build.is_in_readme);
+        if !is_own {
+            let folder = joined(&build.folder, target.unwrap_or(&name));
+            build.clones.push((need::git_address(url, branch.as_deref(), None), folder));
+        }
+    }
+
     /// The arguments that can be told without running the build.
     fn known(&mut self, words: &[Word], step: &mut Step) -> Vec<Written> {
         let mut known: Vec<Written> = Vec::new();
         for word in words {
-            if word.is_known {
+            // IPython fills in `{name}` from the notebook's variables.
+            if word.is_known && !word.text().contains('{') {
                 known.push(word.written.clone());
                 continue;
             }

@@ -2,7 +2,7 @@
 
 use super::arguments::Context;
 use super::commands::Build;
-use super::shell::{Lexer, Variables, Word};
+use super::shell::{Lexer, Variables, Word, here_document};
 use super::{Outcome, Reader, joined};
 use crate::model::{Image, PythonLimit, Step};
 use crate::source::Source;
@@ -18,13 +18,6 @@ struct Stage {
     /// Kept here once a later stage has begun.
     steps: Vec<Step>,
     python: Vec<PythonLimit>,
-}
-
-/// The word that ends the here-document which a line opens.
-fn here_document(line: &str) -> Option<&str> {
-    let rest = line.split_once("<<")?.1.trim_start_matches('-').trim_start_matches(['"', '\'']);
-    let word = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?;
-    word.starts_with(|c: char| c.is_ascii_alphabetic()).then_some(word)
 }
 
 /// Each instruction as one line, without the comments among its continued lines.
@@ -131,9 +124,9 @@ impl Reader<'_> {
                 _ => return Err(ReadError::at(&line.location, format!("`{keyword}` is not an instruction"))),
             }
         }
-        let mut last = stages.pop().ok_or_else(|| ReadError::at(&source.location(0), "it has no `FROM`"))?;
-        last.build.image.skips_driver_check = last.build.variables.contains_key("NVIDIA_DISABLE_REQUIRE");
-        self.project.image = Some(last.build.image);
+        let last = stages.pop().ok_or_else(|| ReadError::at(&source.location(0), "it has no `FROM`"))?;
+        let skips_driver_check = last.build.variables.contains_key("NVIDIA_DISABLE_REQUIRE");
+        self.project.image = last.build.image.map(|image| Image { skips_driver_check, ..image });
         Ok(())
     }
 
@@ -159,7 +152,7 @@ impl Reader<'_> {
             runs_scripts: false,
             skips_driver_check: false,
         };
-        let build = Build { image, variables: Variables::new(), folder: String::new() };
+        let build = Build::in_image(image);
         Ok(Stage { name, build, steps: Vec::new(), python: Vec::new() })
     }
 }

@@ -27,7 +27,11 @@ impl Reader<'_> {
     /// A file's content for a look, which does not make it one of the project's files.
     pub(super) fn peek(&self, name: &str) -> Option<Source> {
         let known = self.project.sources.iter().find(|source| source.name == name).cloned();
-        let read = || read_limited(&self.path(name), name, super::entry::Kind::of(name).size_limit()).ok();
+        let kind = super::entry::Kind::of(name);
+        let read = || match self.edits.iter().find(|edit| edit.file == name) {
+            Some(edit) => Some(edit.after.clone()),
+            None => read_limited(&self.path(name), name, kind.size_limit()).ok(),
+        };
         known.or_else(|| Some(Source::new(name.to_owned(), usize::MAX, read()?)))
     }
 

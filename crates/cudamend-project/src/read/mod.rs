@@ -6,10 +6,14 @@ mod conda;
 mod dockerfile;
 mod entry;
 mod folder;
+mod ini;
+mod instructions;
 mod locks;
 mod need;
+pub(crate) mod notebook;
 mod pixi;
 mod poetry;
+pub(crate) mod prose;
 mod pylock;
 mod pyproject;
 mod ranges;
@@ -20,10 +24,12 @@ mod toml;
 mod uv;
 mod yaml;
 
+use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use cudamend_core::{HostPath, Location, Os, Variables};
+pub(crate) use entry::readme_of;
 pub use entry::{SOURCES_ONLY, entry_files, root_of};
 pub(crate) use folder::builds_extensions;
 pub(crate) use need::normalised;
@@ -59,6 +65,8 @@ struct Reader<'a> {
     requirements: usize,
     /// The folders of each uv workspace's members, by the workspace's folder and the member's name.
     workspaces: BTreeMap<String, BTreeMap<String, String>>,
+    /// What each folder's `setup.py` comes to.
+    evaluations: RefCell<BTreeMap<String, setup::Evaluation>>,
     /// Where the package that is being read is installed. It limits each of that package's requirements.
     marker: MarkerTree,
     /// The names of the project's own extras, as it writes them. `None` if only its build knows them.
@@ -108,6 +116,12 @@ pub(crate) fn joined(base: &str, path: &str) -> String {
     name.strip_prefix("./").unwrap_or(if name == "." { "" } else { &name }).to_owned()
 }
 
+/// A folder's real path, with `/` between its parts.
+pub(crate) fn absolute_name(folder: &Path) -> String {
+    let folder = if folder == Path::new("") { Path::new(".") } else { folder };
+    dunce::canonicalize(folder).unwrap_or(folder.to_owned()).to_string_lossy().replace('\\', "/")
+}
+
 pub(crate) fn folder_of(name: &str) -> &str {
     name.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
@@ -143,6 +157,7 @@ impl<'a> Reader<'a> {
             depth: 0,
             requirements: 0,
             workspaces: BTreeMap::new(),
+            evaluations: RefCell::default(),
             marker,
             known_extras,
         }
@@ -159,6 +174,7 @@ impl<'a> Reader<'a> {
             self.python_version()?;
         }
         self.project.toolkit = self.toolkit()?;
+        self.hints();
         for step in &mut self.project.steps {
             // A line may be reached twice, as when `setup.py` reads the entry file.
             let mut seen = HashSet::new();

@@ -9,7 +9,7 @@ use crate::model::{Item, Step};
 use crate::source::Source;
 
 /// A comment starts at a `#` that is first or follows white space.
-fn without_comment(line: &Written) -> Written {
+pub(super) fn without_comment(line: &Written) -> Written {
     let starts = |&(at, _): &(usize, &str)| at == 0 || line.text[..at].ends_with(char::is_whitespace);
     line.text.match_indices('#').find(starts).map_or(line.clone(), |(at, _)| line.part(0..at)).trimmed()
 }
@@ -63,8 +63,7 @@ fn hashes_in(options: &str) -> Vec<String> {
 
 impl Reader<'_> {
     pub(super) fn requirements_file(&mut self, source: &Source, is_constraint: bool, step: &mut Step) -> Outcome {
-        let context =
-            Context { folder: folder_of(&source.name), is_constraint, item: Item::Line, may_be_absent: false };
+        let context = Context { is_constraint, ..Context::of_file(folder_of(&source.name), Item::Line) };
         joined_lines(source).try_for_each(|line| self.requirements_line(&without_comment(&line), &context, step))
     }
 

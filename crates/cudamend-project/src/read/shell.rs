@@ -37,6 +37,32 @@ fn is_name_character(character: char) -> bool {
     character.is_ascii_alphanumeric() || character == '_'
 }
 
+/// A script with each continued line joined to the next, with plain line ends, and without here-documents.
+pub(super) fn without_continuations(script: &Written) -> Written {
+    let (mut joined, mut document_end) = (script.part(0..0), None::<String>);
+    for line in script.lines() {
+        let text = line.text.trim_end_matches('\r');
+        if let Some(end) = &document_end {
+            document_end = (text.trim() != end).then(|| end.clone());
+            continue;
+        }
+        let is_comment = text.trim_start().starts_with('#');
+        let continues = text.ends_with('\\') && !is_comment;
+        joined.append(&line, 0..text.len() - usize::from(continues));
+        let end = joined.offsets.last().copied().unwrap_or(script.token.start);
+        joined.append_at(if continues { " " } else { "\n" }, end);
+        document_end = here_document(text).filter(|_| !is_comment).map(str::to_owned);
+    }
+    joined
+}
+
+/// The word that ends the here-document which a line opens.
+pub(super) fn here_document(line: &str) -> Option<&str> {
+    let rest = line.split_once("<<")?.1.trim_start_matches('-').trim_start().trim_start_matches(['"', '\'']);
+    let word = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?;
+    word.starts_with(|c: char| c.is_ascii_alphabetic()).then_some(word)
+}
+
 pub(super) struct Lexer<'a> {
     source: &'a Source,
     line: &'a Written,

@@ -11,8 +11,12 @@ use rayon::prelude::*;
 use statements::{Imported, Statement};
 
 use crate::model::{Project, Unread};
-use crate::read::{builds_extensions, folder_of};
+use crate::read::prose::{self, Run};
+use crate::read::{builds_extensions, folder_of, readme_of};
+use crate::source::{Source, read_limited};
 use crate::walk;
+
+const README_LIMIT: u64 = 8 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -70,7 +74,22 @@ fn chosen_scripts(project: &Project, modules: &Modules) -> Vec<Script> {
     if project.entry.ends_with(".ipynb") || (project.entry.ends_with(".py") && is_script(&project.entry)) {
         return vec![script(&project.entry)];
     }
-    modules.files().filter(|file| !file.contains('/') && is_script(file)).map(script).collect()
+    let readme = readme_of(&project.root).and_then(|name| {
+        let bytes = read_limited(&project.root.join(&name), &name, README_LIMIT).ok()?;
+        Some(Source::new(name, 0, bytes))
+    });
+    let mut named: Vec<Script> = Vec::new();
+    for run in readme.iter().flat_map(prose::runs) {
+        let (file, module) = match run {
+            Run::File(file) => (Some(file).filter(|file| modules.has_file(file)), None),
+            Run::Module(module) => (modules.file_run_as(&module), Some(module)),
+        };
+        if let Some(file) = file.filter(|file| is_script(file) && named.iter().all(|known| known.file != *file)) {
+            named.push(Script { module, is_named_by_readme: true, ..script(&file) });
+        }
+    }
+    let at_top = modules.files().filter(|file| !file.contains('/') && is_script(file));
+    if named.is_empty() { at_top.map(script).collect() } else { named }
 }
 
 struct Surveyor<'a> {

@@ -29,7 +29,7 @@ fn top_of(module: &str) -> &str {
 
 fn is_standard(name: &str) -> bool {
     let is_listed = |minor| ruff_python_stdlib::sys::is_known_standard_library(minor, name);
-    name == "__main__" || [7, 11, 14].into_iter().any(is_listed)
+    ["__future__", "__main__", "_typeshed"].contains(&name) || [7, 11, 14].into_iter().any(is_listed)
 }
 
 fn is_identifier(name: &str) -> bool {
@@ -89,6 +89,16 @@ impl<'a> Modules<'a> {
 
     pub fn files(&self) -> impl Iterator<Item = &'a str> {
         self.files.iter().copied()
+    }
+
+    pub fn has_file(&self, file: &str) -> bool {
+        self.files.contains(file)
+    }
+
+    /// The file that `python -m` runs for a module, if it is the project's.
+    pub fn file_run_as(&self, module: &str) -> Option<String> {
+        let paths = self.roots.iter().map(|root| below(root, &module.replace('.', "/")));
+        paths.flat_map(|path| [below(&path, "__main__.py"), format!("{path}.py")]).find(|file| self.has_file(file))
     }
 
     fn is_package(&self, folder: &str) -> bool {
@@ -185,18 +195,17 @@ impl<'a> Modules<'a> {
         };
         // A script may put any of the project's folders on `sys.path` in a way that we cannot follow. But a file deep
         // in a package that is named after a known library, such as `loggers/wandb.py`, does not stand in for it.
-        let is_vendored = |folder: &&str| {
-            !self.is_package(folder) && self.is_package(&below(folder, top)) && self.is_outside_packages(folder)
-        };
+        let is_vendored =
+            |folder: &&str| !self.is_package(folder) && self.is_package(&below(folder, top)) && is_for_vendors(folder);
         let is_own =
             if longest_known(&module).is_some() { holders.iter().any(is_vendored) } else { !holders.is_empty() };
         let is_own = is_own && !NAMESPACES.contains(&top);
         if is_own || top.is_empty() || is_standard(top) { Target::Own(Vec::new()) } else { Target::ThirdParty(module) }
     }
+}
 
-    /// Whether it is a folder for other people's code, such as `third_party/CLIP`.
-    fn is_outside_packages(&self, folder: &str) -> bool {
-        let marks = ["third", "3rd", "vendor", "extern", "submodule", "deps", "repositories"];
-        marks.iter().any(|mark| folder.to_ascii_lowercase().contains(mark))
-    }
+/// Whether it is a folder for other people's code, such as `third_party/CLIP`.
+fn is_for_vendors(folder: &str) -> bool {
+    let marks = ["third", "3rd", "vendor", "extern", "submodule", "deps", "repositories"];
+    marks.iter().any(|mark| folder.to_ascii_lowercase().contains(mark))
 }

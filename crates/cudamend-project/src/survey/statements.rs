@@ -5,7 +5,8 @@ use ruff_python_ast::{PySourceType, Stmt};
 use ruff_text_size::Ranged;
 
 use crate::model::{Project, Unread};
-use crate::python;
+use crate::python::{self, Surroundings};
+use crate::read::{absolute_name, joined, notebook};
 use crate::source::{decoded, read_limited};
 
 /// A larger source is generated data.
@@ -63,28 +64,83 @@ fn head(text: &str) -> &str {
     end.map_or(text, |length| &text[..last + length])
 }
 
-/// What importing or starting the file is sure to import, and a note if it cannot be read.
+/// The top-level statements of `text` that import or change `sys.path`.
+fn top_level(
+    project: &Project,
+    file: &str,
+    text: &str,
+    suite: &[Stmt],
+    mut line_of: impl FnMut(usize) -> u32,
+) -> Vec<Statement> {
+    let is_import = |statement: &Stmt| statement.is_import_stmt() || statement.is_import_from_stmt();
+    let suite = &suite[..suite.iter().rposition(is_import).map_or(0, |last| last + 1)];
+    let (mut root, mut changes) = (String::new(), Vec::new());
+    if text.contains("sys.path") {
+        root = absolute_name(&project.root);
+        let around = Surroundings { current_folder: root.clone(), read: &|_| None, variables: &project.environment.0 };
+        changes = python::path_changes(suite, &joined(&root, file), &around);
+    }
+    let mut statements = Vec::new();
+    for (number, statement) in suite.iter().enumerate() {
+        let line = line_of(statement.start().to_usize());
+        for change in changes.iter().filter(|change| change.statement == number) {
+            // JSON's strings are Python's too.
+            let literal = serde_json::Value::from(change.folder.as_str());
+            let call = if change.is_first { format!("insert(0, {literal})") } else { format!("append({literal})") };
+            let inside = std::path::Path::new(&change.folder).strip_prefix(&root).ok();
+            let folder = inside.map(|folder| joined("", &folder.to_string_lossy()));
+            statements.push(Statement {
+                text: format!("import sys; sys.path.{call}"),
+                line,
+                imports: Vec::new(),
+                folder,
+            });
+        }
+        let imports = imports_of(statement);
+        if !imports.is_empty() {
+            statements.push(Statement { text: text[statement.range()].to_owned(), line, imports, folder: None });
+        }
+    }
+    statements
+}
+
+fn note(file: &str, line: u32, reason: &str) -> Unread {
+    Unread::new(&cudamend_core::Location { file: file.to_owned(), line }, reason, false)
+}
+
+/// What running every cell of the notebook that is the project's entry is sure to import.
+fn of_notebook(project: &Project, file: &str) -> (Vec<Statement>, Option<Unread>) {
+    let Some(source) = project.sources.iter().find(|source| source.name == file) else { return Default::default() };
+    // Other cell magics, such as `%%writefile`, do not run their cell as Python.
+    let is_python =
+        |text: &str| !text.starts_with("%%") || ["%%capture", "%%time"].iter().any(|it| text.starts_with(it));
+    let mut statements = Vec::new();
+    for cell in notebook::code_cells(source).unwrap_or_default().iter().filter(|cell| is_python(cell.text.trim_start()))
+    {
+        let line_of = |offset: usize| source.location(cell.offsets.get(offset).copied().unwrap_or(0)).line;
+        statements.extend(python::parsed(&cell.text, PySourceType::Ipynb, |suite, _| {
+            top_level(project, file, &cell.text, suite, line_of)
+        }));
+    }
+    let of_colab: Vec<_> = statements.extract_if(.., |statement| statement.text.contains("google.colab")).collect();
+    (statements, of_colab.first().map(|first| note(file, first.line, "`google.colab` exists only on Colab")))
+}
+
+/// What importing or starting the file is sure to import, and a note if some of it cannot be.
 pub(super) fn unguarded(project: &Project, file: &str) -> (Vec<Statement>, Option<Unread>) {
-    let note =
-        |line, reason: &str| Unread::new(&cudamend_core::Location { file: file.to_owned(), line }, reason, false);
+    if file.ends_with(".ipynb") {
+        return of_notebook(project, file);
+    }
     let text = match text_of(project, file) {
         Ok(text) => text,
-        Err(error) => return (Vec::new(), Some(note(1, &error.to_string()))),
+        Err(error) => return (Vec::new(), Some(note(file, 1, &error.to_string()))),
     };
     let read = |text: &str| {
         python::parsed(text, PySourceType::Python, |suite, error| {
-            let mut line_of = line_counter(text);
-            let imports =
-                suite.iter().filter(|it| it.is_import_stmt() || it.is_import_from_stmt()).map(|it| Statement {
-                    text: text[it.range()].to_owned(),
-                    line: line_of(it.start().to_usize()),
-                    imports: imports_of(it),
-                    folder: None,
-                });
             let error = error.map(|error| {
-                note(line_counter(text)(error.offset), &format!("this is not valid Python 3: {}", error.reason))
+                note(file, line_counter(text)(error.offset), &format!("this is not valid Python 3: {}", error.reason))
             });
-            (imports.collect(), error)
+            (top_level(project, file, text, suite, line_counter(text)), error)
         })
     };
     // The cut may have fallen inside a string.
