@@ -232,8 +232,8 @@ fn what_no_table_describes_is_named_and_not_blamed() {
         let outcome = judge(&requirements(text), &linux("RTX 5090", "580"));
         assert!(outcome.error.is_empty() && outcome.not_judged[0].contains("do not describe this torch"), "{text}");
     }
-    let outcome = judge(&[("setup.py", "setup(install_requires=['torch==1.4'])")], &linux("RTX 5090", "580"));
-    assert_eq!(outcome.not_judged, ["setup.py:1: its requirements are not read"]);
+    let outcome = judge(&[("setup.py", "setup(install_requires=unknown())")], &linux("RTX 5090", "580"));
+    assert_eq!(outcome.not_judged, ["setup.py:1: `install_requires` is known in full only to its build"]);
 }
 
 #[test]

@@ -132,8 +132,8 @@ impl<'a> Repository<'a> {
             true => !source.text.lines().eq(old.lines()),
             // A notebook changes whenever it is run, and prose does so for other reasons than its requirements.
             false => project.needs().filter(|need| need.location().file == source.name).any(|need| {
-                let token = source.text.get(need.written.token.clone()).unwrap_or_default();
-                !old.contains(&need.written.text) && !old.contains(token)
+                let line = source.line_start(need.location().line as usize);
+                !old.contains(&need.written.text) && !old.contains(source.text[line..source.end_of_line(line)].trim())
             }),
         };
         sources.into_iter().zip(committed).any(|(source, old)| old.is_none_or(|old| differs(source, &old)))

@@ -34,6 +34,11 @@ pub(crate) fn longest_known(module: &str) -> Option<(&str, &'static Provider)> {
     starts.find_map(|start| Some((start, PROVIDERS.get(start)?)))
 }
 
+/// Whether the table names this package.
+pub(crate) fn is_known_package(name: &str) -> bool {
+    PROVIDERS.values().any(|provider| provider.name == name)
+}
+
 /// `module` may be dotted, and its longest known start counts.
 pub fn provider_of(module: &str) -> Option<&'static Provider> {
     longest_known(module).map(|(_, provider)| provider)

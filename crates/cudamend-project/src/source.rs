@@ -78,6 +78,11 @@ impl Source {
         Location { file: self.name.clone(), line: self.line_number(offset) as u32 }
     }
 
+    /// Where a slice of its own text starts.
+    pub fn offset_of(&self, slice: &str) -> usize {
+        slice.as_ptr().addr() - self.text.as_ptr().addr()
+    }
+
     pub fn line_start(&self, number: usize) -> usize {
         self.line_starts.get(number.saturating_sub(1)).copied().unwrap_or(self.text.len())
     }

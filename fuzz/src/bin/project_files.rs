@@ -1,11 +1,11 @@
-//! A project's files, one format after another, and every kind of edit to what was read.
+//! A project's files, one format after another, every kind of edit to what was read, and the survey.
 
 #![no_main]
 
-use cudamend_project::{NewIndex, Parts, Pin, Project, Revision};
+use cudamend_project::{NewIndex, Parts, Pin, Project, Revision, entry_files, survey};
 
 /// The file that is fuzzed, and the one that leads to it.
-const FORMATS: [(&str, &str); 9] = [
+const FORMATS: [(&str, &str); 19] = [
     ("requirements.txt", "requirements.txt"),
     ("pyproject.toml", "pyproject.toml"),
     ("environment.yml", "environment.yml"),
@@ -15,6 +15,16 @@ const FORMATS: [(&str, &str); 9] = [
     ("poetry/poetry.lock", "poetry/pyproject.toml"),
     ("pixi/pixi.lock", "pixi/pixi.toml"),
     ("python/.python-version", "python/requirements.txt"),
+    ("setup.py", "setup.py"),
+    ("setup.cfg", "setup.cfg"),
+    ("README.md", "README.md"),
+    ("install.sh", "install.sh"),
+    ("demo.ipynb", "demo.ipynb"),
+    ("pylock.toml", "pylock.toml"),
+    ("uv.toml", "requirements.txt"),
+    ("main.py", "main.py"),
+    ("Pipfile", "Pipfile"),
+    ("Pipfile.lock", "Pipfile"),
 ];
 
 fn edit(project: &Project) {
@@ -53,11 +63,15 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     }
     cudamend_fuzz::write(&format!("{folder}/{file}"), content);
     let (root, entry) = cudamend_project::root_of(&cudamend_fuzz::root().join(folder).join(entry));
+    entry_files(&root);
     if let Ok(project) = Project::read(&root, &entry, &Parts::default()) {
         assert!(project.revise(&Revision::default()).is_ok_and(|edits| edits.is_empty()));
-        for need in project.needs() {
+        for need in project.needs().chain(&project.hints) {
             assert!(project.line_at(need.location()).is_some(), "{need:?}");
         }
         edit(&project);
+        if [".py", ".md", ".ipynb"].iter().any(|ending| entry.ends_with(ending)) {
+            assert!(survey(&project).imports.iter().all(|import| import.location.line > 0));
+        }
     }
 });

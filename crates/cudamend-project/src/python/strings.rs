@@ -1,5 +1,7 @@
 //! The evaluator's strings and regular expressions.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 
 use regex::{Captures, Regex, RegexBuilder};
@@ -28,6 +30,25 @@ pub(super) fn filled(template: &str, mark: &str, values: &[Value]) -> Option<Val
 /// Python's limit on the number of splits or replacements, as Rust counts them.
 fn at_most(limit: Option<&Value>) -> Option<usize> {
     limit.map_or(Some(usize::MAX), |limit| Some(usize::try_from(limit.int()?).unwrap_or(usize::MAX)))
+}
+
+/// `None` for what the `regex` crate lacks, such as look-ahead. A script compiles the same pattern for each of its
+/// requirements, on each machine, and compiling is the dearest step of all.
+fn compiled(text: &str, flags: i64) -> Option<Rc<Regex>> {
+    type Patterns = HashMap<(String, i64), Option<Rc<Regex>>>;
+    thread_local!(static KNOWN: RefCell<Patterns> = RefCell::default());
+    let compile = || {
+        let [ignores_case, by_lines, dot_all] = FLAGS.map(|(.., flag)| flags & flag != 0);
+        let mut builder = RegexBuilder::new(text);
+        builder.case_insensitive(ignores_case).multi_line(by_lines).dot_matches_new_line(dot_all);
+        builder.size_limit(1 << 20).build().ok().map(Rc::new)
+    };
+    KNOWN.with_borrow_mut(|known| {
+        if known.len() > 64 {
+            known.clear();
+        }
+        known.entry((text.to_owned(), flags)).or_insert_with(compile).clone()
+    })
 }
 
 impl Evaluator<'_> {
@@ -90,7 +111,6 @@ impl Evaluator<'_> {
 
     /// `re.search(pattern, …)` and its kin.
     pub(super) fn regex_function(&mut self, name: &str, arguments: &Arguments) -> Evaluated<Option<Value>> {
-        // Compiling is the dearest step of all.
         self.spend(16 << 10)?;
         let flags_at = match name {
             "compile" => 1,
@@ -98,16 +118,12 @@ impl Evaluator<'_> {
             "sub" => 4,
             _ => 2,
         };
-        let compiled = || {
-            let flags = arguments.get(flags_at, "flags").map_or(Some(0), Value::int)?;
-            let [ignores_case, by_lines, dot_all] = FLAGS.map(|(.., flag)| flags & flag != 0);
-            let mut builder = RegexBuilder::new(arguments.text(0)?);
-            builder.case_insensitive(ignores_case).multi_line(by_lines).dot_matches_new_line(dot_all);
-            builder.size_limit(1 << 20).build().ok()
+        let flags = arguments.get(flags_at, "flags").map_or(Some(0), Value::int);
+        let Some(pattern) = arguments.text(0).zip(flags).and_then(|(text, flags)| compiled(text, flags)) else {
+            return Ok(None);
         };
-        let Some(pattern) = compiled() else { return Ok(None) };
         if name == "compile" {
-            return Ok(Some(Value::Pattern(Rc::new(pattern))));
+            return Ok(Some(Value::Pattern(pattern)));
         }
         let rest = Arguments { positional: arguments.positional[1..].to_vec(), ..arguments.clone() };
         self.pattern_method(&pattern, name, &rest)

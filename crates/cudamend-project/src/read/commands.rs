@@ -295,12 +295,16 @@ impl Reader<'_> {
                     || last.text.ends_with("-links")
             });
             let reason = format!("`{}` is known only to the build", word.text());
-            if option.is_some_and(|option| !["-r", "-c", "-e"].contains(&&*option.text)) {
-                self.leave(&word.written.location, reason);
-                step.indexes.push(Index { url: word.written.clone(), kind: IndexKind::Extra, name: None });
-            } else {
-                self.lose(&word.written.location, reason);
-            }
+            let kind = match option.as_ref().map(|option| option.text.as_str()) {
+                None | Some("-r" | "-c" | "-e") => {
+                    self.lose(&word.written.location, reason);
+                    continue;
+                }
+                Some("-i" | "--index-url") => IndexKind::Main,
+                Some(_) => IndexKind::Extra,
+            };
+            self.leave(&word.written.location, reason);
+            step.indexes.push(Index { url: word.written.clone(), kind, name: None });
         }
         known
     }

@@ -73,6 +73,7 @@ enum Rank {
     Environment,
     Requirements,
     Pyproject,
+    Pipfile,
     Setup,
     OtherEnvironment,
     OtherRequirements,
@@ -89,6 +90,7 @@ enum Rank {
 
 /// The folders whose files are written for the project above them.
 const SERVING_FOLDERS: [&str; 5] = ["conda", "docker", "environments", "envs", "requirements"];
+const GUIDES: [&str; 6] = ["get_started", "getting_started", "install", "installation", "quickstart", "setup"];
 const FOR_DEVELOPMENT: [&str; 9] = ["ci", "dev", "develop", "doc", "docs", "lint", "test", "testing", "tests"];
 /// How many of a folder's YAML files are looked into for a conda environment.
 const MOST_YAML_FILES: usize = 50;
@@ -124,7 +126,7 @@ pub(super) fn instruction_files(root: &Path) -> Vec<String> {
         let installs = has(&["install", "setup", "env", "environment", "requirements"]) && !has(&FOR_DEVELOPMENT);
         match Kind::of(name) {
             Kind::Shell if installs && is_top => Some(0),
-            Kind::Readme if ["install", "installation"].contains(&stem) => Some(1),
+            Kind::Readme if GUIDES.contains(&&*stem.replace('-', "_")) => Some(1),
             Kind::Readme if stem == "readme" && is_top => Some(2),
             Kind::Shell if installs => Some(3),
             Kind::Notebook if is_top => Some(4),
@@ -175,6 +177,7 @@ pub fn root_of(file: &Path) -> (PathBuf, String) {
     let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
     let folder = file.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let entry = match name(file).as_str() {
+        "Pipfile.lock" => "Pipfile".to_owned(),
         "pixi.lock" if folder.join("pixi.toml").is_file() => "pixi.toml".to_owned(),
         "uv.lock" | "poetry.lock" | "pixi.lock" => "pyproject.toml".to_owned(),
         other => other.to_owned(),
@@ -215,7 +218,7 @@ impl Reader<'_> {
             }
             Kind::Pylock if is_top => Rank::Pylock,
             Kind::Dockerfile if !file.ends_with("ignore") => Rank::Dockerfile,
-            Kind::Pipfile if is_top => Rank::Development,
+            Kind::Pipfile if is_top => Rank::Pipfile,
             _ => return None,
         })
     }
@@ -290,7 +293,7 @@ impl Reader<'_> {
                 self.project.steps.push(step);
             }
             Kind::Setup | Kind::Python => {}
-            Kind::Pipfile => self.lose(&source.location(0), "a Pipfile's requirements are not read"),
+            Kind::Pipfile => self.pipfile(&source)?,
             Kind::Readme | Kind::Shell | Kind::Notebook => self.instructions_as_entry(&source)?,
             Kind::Requirements => {
                 let mut step = Step::default();

@@ -2,12 +2,14 @@
 //!
 //! They are the project's requirements where it has no others, and else only hints.
 
+use pep440_rs::{Operator, VersionSpecifier};
+
 use super::commands::Build;
 use super::entry::Kind;
 use super::need::{self, normalised};
 use super::prose::{self, Shown};
 use super::{Outcome, Reader, notebook, shell};
-use crate::model::{Need, Origin, Step, Tool};
+use crate::model::{Dialect, Item, Need, Origin, PythonLimit, Step, Tool};
 use crate::source::Source;
 
 /// What a project's developers use, and what every environment has.
@@ -78,9 +80,10 @@ impl Reader<'_> {
         let (unread, requirements) = (std::mem::take(&mut self.project.unread), self.requirements);
         let (extras, entry) = (self.project.extras.clone(), self.project.entry.clone());
         let first_hint = self.project.sources.len();
+        self.open.clear();
         for name in files.iter().filter(|name| **name != entry).take(MOST_HINT_FILES) {
             // A notebook with no command is not worth keeping in memory.
-            if self.peek(name).is_some_and(|source| source.text.contains(" install ") || source.text.contains("conda "))
+            if (Kind::of(name) != Kind::Notebook || self.peek(name).is_some_and(|it| it.text.contains(" install ")))
                 && let Ok(read) = self.load(name).and_then(|source| self.instructions(&source))
             {
                 // What a command takes from the project's own dependency files is no news.
@@ -139,10 +142,8 @@ impl Reader<'_> {
         };
         let mut steps = std::mem::replace(&mut self.project.steps, outer.0);
         let pythons = std::mem::replace(&mut self.project.python, outer.1);
-        let exact = pythons
-            .iter()
-            .flat_map(|limit| limit.range.iter())
-            .find(|limit| limit.operator().is_star() || *limit.operator() == pep440_rs::Operator::Equal);
+        let is_exact = |limit: &&VersionSpecifier| matches!(limit.operator(), Operator::Equal | Operator::EqualStar);
+        let exact = pythons.iter().flat_map(|limit| limit.range.iter()).find(is_exact);
         self.project.python_hint = self.project.python_hint.take().or(exact.map(|limit| limit.version().clone()));
         self.project.lock = lock;
 
@@ -162,7 +163,7 @@ impl Reader<'_> {
         outcome.map(|()| Instructions { steps, optional })
     }
 
-    /// Adds the steps that every reader takes, and gives the optional ones.
+    /// Adds the steps that every reader takes. Gives the optional ones, and last the versions that its prose names.
     fn readme(&mut self, source: &Source, build: &mut Build) -> Outcome<Vec<Step>> {
         let (mut optional, mut last_block) = (Vec::new(), 0);
         build.is_in_readme = true;
@@ -180,6 +181,20 @@ impl Reader<'_> {
                 self.project.unread.truncate(unread);
             }
         }
+        let mut mentioned = Step::default();
+        for mut need in prose::mentions(source).iter().filter_map(|text| need::parse(text, Item::Word, false).ok()) {
+            need.name = package_of(&need).to_owned();
+            if need.name == "python" {
+                self.project.python.push(PythonLimit {
+                    range: need.range,
+                    written: need.written,
+                    dialect: Dialect::Pep440,
+                });
+            } else if need.origin == Origin::Index(None) && crate::providers::is_known_package(&need.name) {
+                mentioned.needs.push(need);
+            }
+        }
+        optional.push(mentioned);
         Ok(optional)
     }
 

@@ -11,6 +11,7 @@ mod instructions;
 mod locks;
 mod need;
 pub(crate) mod notebook;
+mod pipfile;
 mod pixi;
 mod poetry;
 pub(crate) mod prose;

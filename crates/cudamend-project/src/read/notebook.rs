@@ -33,7 +33,7 @@ pub(crate) fn code_cells(source: &Source) -> Outcome<Vec<Written>> {
     })?;
     let older = notebook.worksheets.into_iter().filter_map(|sheet| sheet.cells).next();
     let cells = notebook.cells.or(older).ok_or_else(|| refuse(0, "it has no `cells`"))?;
-    let offset_of = |raw: &RawValue| raw.get().as_ptr().addr() - source.text.as_ptr().addr();
+    let offset_of = |raw: &RawValue| source.offset_of(raw.get());
     let text_of = |raw: &RawValue| {
         let mut text = source.written(offset_of(raw)..offset_of(raw));
         for piece in serde_json::from_str::<Vec<&RawValue>>(raw.get()).unwrap_or(vec![raw]) {

@@ -91,6 +91,17 @@ pub(super) fn commands(source: &Source) -> Vec<Shown> {
     shown
 }
 
+/// The code spans and list items that may be a requirement, such as `timm==0.3.2` in a sentence.
+pub(super) fn mentions(source: &Source) -> Vec<Written> {
+    let has_range = |text: &str| ["==", ">=", "<="].iter().any(|operator| text.contains(operator));
+    let lines = source.lines().filter(|range| range.len() < LONGEST_LINE && has_range(&source.text[range.clone()]));
+    let of_line = |line: Written| match line.text.contains('`') {
+        true => line.split('`').into_iter().skip(1).step_by(2).collect(),
+        false => vec![line.after(line.text.len() - line.text.trim_start_matches(['-', '*', '+', ' ']).len()).trimmed()],
+    };
+    lines.map(|range| source.written(range)).flat_map(of_line).filter(|piece| has_range(&piece.text)).collect()
+}
+
 /// What one command starts.
 fn run_by(words: &[Word], folder: &str) -> Option<Run> {
     let mut texts = words.iter().filter(|word| word.assignment().is_none()).map(Word::text);

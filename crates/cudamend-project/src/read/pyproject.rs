@@ -202,14 +202,14 @@ impl Reader<'_> {
     }
 }
 
-/// The `git`, `url` or `path` of a table, which uv, Poetry and pixi spell alike.
+/// The `git`, `url` or `path` of a table, which uv, Poetry, pixi and Pipenv spell alike.
 pub(super) fn origin_in(table: Node) -> Option<Origin> {
     let subdirectory = table.text_at("subdirectory");
     if let Some(repository) = table.text_at("git") {
-        let revision = ["rev", "tag", "branch"].into_iter().find_map(|key| table.text_at(key));
+        let revision = ["rev", "tag", "branch", "ref"].into_iter().find_map(|key| table.text_at(key));
         return Some(Origin::Remote(need::git_address(repository, revision, subdirectory)));
     }
-    let mut origin = need::located(table.text_at("url").or(table.text_at("path"))?).1;
+    let mut origin = need::located(["url", "path", "file"].into_iter().find_map(|key| table.text_at(key))?).1;
     if let Origin::Remote(address) = &mut origin {
         *address = need::within(address, subdirectory);
     }

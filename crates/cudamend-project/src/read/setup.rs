@@ -259,7 +259,7 @@ impl Reader<'_> {
         // One that only holds a linter's settings is no dependency file.
         self.project.sources[source.number].is_hint = !entries.iter().any(|entry| entry.section.starts_with("options"));
         if let Some([range]) = ini::value(&entries, "options", "python_requires") {
-            self.limit_python(range.clone(), Dialect::Pep440)?;
+            let _ = self.limit_python(range.clone(), Dialect::Pep440);
         }
         if self.is_own_folder(super::folder_of(name)) {
             let scripts = ini::value(&entries, "options.entry_points", "console_scripts").unwrap_or_default();

@@ -54,7 +54,8 @@ pub struct Import {
 pub fn survey(project: &Project) -> Survey {
     let files = walk::python_files(&project.root);
     let modules = Modules::new(project, &files);
-    let mut surveyor = Surveyor { project, modules: &modules, found: BTreeMap::new(), notes: Vec::new() };
+    let mut surveyor =
+        Surveyor { project, modules: &modules, found: BTreeMap::new(), own: HashSet::new(), notes: Vec::new() };
     let (packages, mut scripts) = (modules.packages(project), chosen_scripts(project, &modules));
     surveyor.follow(&packages, &mut scripts);
     surveyor.add_optional(&files);
@@ -97,6 +98,8 @@ struct Surveyor<'a> {
     modules: &'a Modules<'a>,
     /// By top-level name, or by package within a namespace.
     found: BTreeMap<String, Import>,
+    /// The top-level names that were found among the project's files, perhaps only through a script's `sys.path`.
+    own: HashSet<String>,
     notes: Vec<Unread>,
 }
 
@@ -129,7 +132,11 @@ impl Surveyor<'_> {
                     search.splice(0..0, folder);
                     for imported in imports {
                         match self.modules.resolve(&imported, &file, &search) {
-                            Target::Own(files) => level.extend(files.into_iter().map(|file| (file, search.clone()))),
+                            Target::Own(files) => {
+                                let is_absolute = imported.level == 0 && !files.is_empty();
+                                self.own.extend(is_absolute.then(|| modules::group_of(&imported.module).to_owned()));
+                                level.extend(files.into_iter().map(|file| (file, search.clone())));
+                            }
                             Target::ThirdParty(module) => self.record(module, &file, line, true),
                         }
                     }
@@ -140,10 +147,10 @@ impl Surveyor<'_> {
 
     /// Adds every other import. Only a file whose lines seem to name a new module is parsed.
     fn add_optional(&mut self, files: &[String]) {
-        let (project, modules) = (self.project, self.modules);
+        let (project, modules, own) = (self.project, self.modules, std::mem::take(&mut self.own));
         let third_party = |imported: &Imported, file: &str| match modules.resolve(imported, file, &modules.beside(file))
         {
-            Target::ThirdParty(module) => Some(module),
+            Target::ThirdParty(module) => Some(module).filter(|module| !own.contains(modules::group_of(module))),
             Target::Own(_) => None,
         };
         for batch in files.chunks(256) {

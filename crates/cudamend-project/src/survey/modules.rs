@@ -10,7 +10,7 @@ use crate::read::{folder_of, joined, normalised};
 /// Where packages are kept, besides the project's own folder.
 const SOURCE_FOLDERS: [&str; 3] = ["src", "python", "lib"];
 /// Folders that may have an `__init__.py` and still are not what the project offers.
-const NOT_OFFERED: &str = "app apps benchmark benchmarks bin build config configs demo demos dev doc docs eval evals \
+const NOT_OFFERED: &str = "apps benchmark benchmarks bin build config configs demo demos dev doc docs eval evals \
     example examples experiments notebooks projects recipes samples script scripts test testing tests third_party \
     thirdparty tool tools tutorial tutorials";
 /// Top-level names that several packages share.

@@ -177,7 +177,14 @@ pub(super) fn all(project: &Project, file: &str, is_wanted: impl Fn(&Imported) -
         }
     }
     let text = text_of(project, file).unwrap_or_default();
-    if !text.lines().flat_map(seems_to_import).any(|imported| is_wanted(&imported)) {
+    // Most lines import nothing, and one search of the whole text passes over them fastest.
+    let mut done = 0;
+    let lines = text.match_indices("import ").filter_map(|(at, _)| {
+        let start = done + text.get(done..at)?.rfind('\n').map_or(0, |end| end + 1);
+        done = text[at..].find('\n').map_or(text.len(), |length| at + length);
+        Some(&text[start..done])
+    });
+    if !lines.flat_map(seems_to_import).any(|imported| is_wanted(&imported)) {
         return Vec::new();
     }
     python::parsed(&text, PySourceType::Python, |suite, _| {

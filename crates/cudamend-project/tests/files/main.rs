@@ -2,6 +2,12 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as a test does")]
 
+mod dates;
+mod instructions;
+mod packages;
+mod sources;
+mod word;
+
 use cudamend_project::{
     EditError, IndexKind, Manager, NewIndex, Origin, Parts, Pin, Project, ReadError, Revision, entry_files,
 };
@@ -29,6 +35,46 @@ fn read(files: &[(&str, &str)]) -> (TempDir, Project) {
 
 fn listing(project: &Project) -> Vec<String> {
     project.needs().map(|need| format!("{} {}{}", need.location(), need.name, need.range)).collect()
+}
+
+/// Each requirement as `name==1; marker`, with `./path` for a folder.
+fn asked<'a>(needs: impl IntoIterator<Item = &'a cudamend_project::Need>) -> Vec<String> {
+    let show = |need: &cudamend_project::Need| {
+        let marker = need.marker.try_to_string().map(|marker| format!("; {marker}")).unwrap_or_default();
+        match &need.origin {
+            Origin::Folder { path, .. } => format!("{} ./{path}{marker}", need.name),
+            Origin::Remote(address) => format!("{} {address}{marker}", need.name),
+            _ => format!("{}{}{marker}", need.name, need.range),
+        }
+    };
+    needs.into_iter().map(show).collect()
+}
+
+/// The places where requirements were dropped.
+fn losses(project: &Project) -> Vec<String> {
+    project.unread.iter().filter(|unread| unread.drops_requirements).map(|it| it.location.to_string()).collect()
+}
+
+/// Reads a folder from its likeliest entry. The result must not depend on how the files were saved.
+#[track_caller]
+fn open(files: &[(&str, &str)]) -> (TempDir, Project) {
+    let saved_as = |encode: fn(&str) -> Vec<u8>| {
+        let encoded: Vec<_> = files.iter().map(|(name, text)| (*name, encode(text))).collect();
+        let folder = folder(&encoded.iter().map(|(name, bytes)| (*name, &bytes[..])).collect::<Vec<_>>());
+        let project = Project::read(folder.path(), &entry_files(folder.path())[0], &Parts::default()).unwrap();
+        (folder, project)
+    };
+    let result = |project: &Project| {
+        let survey = cudamend_project::survey(project);
+        (listing(project), asked(&project.hints), project.unread.clone(), survey.imports, survey.packages)
+    };
+    let plain = saved_as(|text| text.into());
+    let others: [fn(&str) -> Vec<u8>; 2] = [
+        |text| format!("\u{feff}{}", text.replace('\n', "\r\n")).into(),
+        |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
+    ];
+    others.into_iter().for_each(|encode| assert_eq!(result(&saved_as(encode).1), result(&plain.1)));
+    plain
 }
 
 fn pin(name: &str, version: &str) -> Pin {
@@ -204,11 +250,27 @@ COPY --from=build /opt /opt
 
 #[test]
 fn the_likeliest_entry_comes_first() {
-    let names =
-        ["setup.py", "docker/Dockerfile", "requirements-dev.txt", "pyproject.toml", "requirements.txt", "a.txt"];
-    let folder = folder(&names.map(|name| (name, &b""[..])));
-    let expected = ["requirements.txt", "pyproject.toml", "requirements-dev.txt", "docker/Dockerfile", "setup.py"];
-    assert_eq!(entry_files(folder.path()), expected);
+    let entries = |files: &[(&str, &str)]| {
+        entry_files(folder(&files.iter().map(|(name, text)| (*name, text.as_bytes())).collect::<Vec<_>>()).path())
+    };
+    let (readme, source) = (("README.md", "```\npip install torch\n```"), ("src/main.py", ""));
+    let (tools, for_tests) = (("pyproject.toml", "[tool.black]"), ("requirements-dev.txt", "pytest"));
+    let all = [
+        ("setup.py", "setup(install_requires=['a'])"),
+        ("docker/Dockerfile", ""),
+        ("pyproject.toml", "[project]\ndependencies = []"),
+        ("requirements.txt", ""),
+        ("gpu.yaml", "dependencies:\n- pytorch"),
+        ("config.yaml", "model: a"),
+        ("a.txt", ""),
+        for_tests,
+        readme,
+    ];
+    let expected = "requirements.txt pyproject.toml setup.py gpu.yaml docker/Dockerfile requirements-dev.txt";
+    assert_eq!(entries(&all).join(" "), expected);
+    assert_eq!(entries(&[readme, source, tools, for_tests]), ["README.md", "requirements-dev.txt"]);
+    assert_eq!(entries(&[("README.md", "Run it."), source, tools]), ["."]);
+    assert!(entries(&[("README.md", "Run it."), tools]).is_empty());
 }
 
 #[test]
