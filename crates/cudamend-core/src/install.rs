@@ -87,6 +87,11 @@ impl PyTorchIndex {
         format!("{}/{}", self.0, cuda.tag())
     }
 
+    /// An address on PyTorch's own index, as it is on this one. Any other address stays as it is.
+    pub fn in_place_of(&self, address: &str) -> String {
+        address.strip_prefix(Self::OFFICIAL).map_or(address.to_owned(), |rest| format!("{}{rest}", self.0))
+    }
+
     pub fn is_secret(&self) -> bool {
         crate::has_secrets(&self.0)
     }

@@ -40,6 +40,14 @@ impl GitAddress {
         Some(Self { url: format!("{scheme}://{host}{path}"), revision, fragment: fragment.map(str::to_owned) })
     }
 
+    pub fn url(&self) -> &str {
+        &self.url
+    }
+
+    pub fn subdirectory(&self) -> Option<&str> {
+        self.fragment.as_deref()?.split('&').find_map(|part| part.strip_prefix("subdirectory="))
+    }
+
     /// The revision, if it is a commit's hash.
     pub fn commit(&self) -> Option<&str> {
         self.revision.as_deref().filter(|it| it.len() >= 7 && it.bytes().all(|byte| byte.is_ascii_hexdigit()))

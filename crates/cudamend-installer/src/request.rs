@@ -16,7 +16,7 @@ pub(crate) const REQUIREMENTS: &str = "requirements.in";
 pub(crate) const ASKER: &str = "the-project";
 
 /// It has no `Debug`, since an address may hold a password.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct ResolveRequest {
     /// Lines of a requirements file: names, addresses of wheels, and `-r ADDRESS`.
     pub requirements: Vec<String>,
@@ -48,7 +48,7 @@ pub struct ResolveRequest {
     pub settings: Table,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub enum Preference {
     #[default]
     Newest,

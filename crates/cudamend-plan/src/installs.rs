@@ -47,6 +47,12 @@ impl Selection {
         distinct(all)
     }
 
+    /// Those of [`Self::installs`] that some of the builds stand for, each with its libraries.
+    pub fn installs_of(&self, builds: &[&Build]) -> Vec<Install> {
+        let picks = self.picks().filter(|(_, build)| builds.iter().any(|own| std::ptr::eq(*own, *build)));
+        distinct(picks.flat_map(|(wanted, build)| self.with_libraries(wanted, build)))
+    }
+
     /// Those of [`Self::installs`] that serve only to compile.
     pub fn build_tools(&self) -> Vec<Install> {
         let tools = BUILD_TOOLS.iter().filter(|_| self.purpose() >= Purpose::Build);

@@ -37,6 +37,21 @@ impl Selection {
         self
     }
 
+    /// Names every other package at the version that a resolver has given it.
+    pub fn with_resolved(mut self, pins: Vec<pep508_rs::Requirement>) -> Self {
+        let (wanted, builds) = std::mem::take(&mut self.wishes.wanted)
+            .into_iter()
+            .zip(self.builds)
+            .filter(|(wanted, _)| !wanted.package.is_ordinary())
+            .unzip();
+        (self.wishes.wanted, self.builds) = (wanted, builds);
+        self.wishes.left = pins
+            .into_iter()
+            .filter(|pin| self.builds.iter().all(|it| it.distribution() != pin.name.as_ref()))
+            .collect();
+        self
+    }
+
     /// The build of a package, by its own name or its distribution's.
     pub fn build(&self, name: &str) -> Option<&Build> {
         self.picks().find(|(wanted, build)| wanted.name == name || build.distribution() == name).map(|(_, build)| build)

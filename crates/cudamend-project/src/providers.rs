@@ -43,3 +43,8 @@ pub(crate) fn is_known_package(name: &str) -> bool {
 pub fn provider_of(module: &str) -> Option<&'static Provider> {
     longest_known(module).map(|(_, provider)| provider)
 }
+
+/// Whether the table has a package of this name on the usual index.
+pub fn is_known_package(name: &str) -> bool {
+    PROVIDERS.values().any(|provider| provider.name == name && provider.git.is_none())
+}

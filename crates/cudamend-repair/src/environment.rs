@@ -7,7 +7,7 @@ use cudamend_core::formats::store::user_store;
 use cudamend_core::host::LiveHost;
 use cudamend_core::install::Install;
 use cudamend_core::requirement::range_of;
-use cudamend_core::{HostPath, Version, child, listed};
+use cudamend_core::{FolderLock, HostPath, Version, child, listed};
 use cudamend_inventory::facts::Python;
 use cudamend_inventory::read::python::interpreter_in;
 use cudamend_packages::known;
@@ -16,6 +16,9 @@ use cudamend_store::{CondaOffer, CondaRequest, Progress, Store};
 use crate::{Action, RepairError, conda};
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
+/// In an environment while it is being made: a lock for other runs, and a mark that outlives an interruption.
+const MAKING: &str = ".cudamend-making";
+const MARK: &str = "unfinished";
 /// Where a fetched Python lies in the environment that is made from it, so that the two go together.
 const OWN_PYTHON: &str = "python";
 
@@ -34,29 +37,10 @@ enum Base {
     },
 }
 
-/// An environment that is removed again unless it is kept.
-pub struct Made(Option<PathBuf>);
-
-impl Made {
-    pub fn keep(mut self) {
-        self.0 = None;
-    }
-}
-
-impl Drop for Made {
-    fn drop(&mut self) {
-        let _ = self.0.as_ref().map(std::fs::remove_dir_all);
-    }
-}
-
-fn make_venv(host: &LiveHost, base: &Path, prefix: &Path) -> Result<(), RepairError> {
-    let uv = cudamend_store::find_uv(host);
-    let mut command = host.command(uv.as_deref().unwrap_or(base));
-    match uv {
-        Some(_) => command.args(["venv", "--no-project", "--allow-existing", "--python"]).arg(base),
-        None => command.args(["-m", "venv"]),
-    };
-    let outcome = child::run(command.arg(prefix), TIME_LIMIT)?;
+fn make_venv(host: &LiveHost, uv: &Path, base: &Path, prefix: &Path) -> Result<(), RepairError> {
+    let mut command = host.command(uv);
+    command.args(["venv", "--no-project", "--no-config", "--allow-existing", "--python"]).arg(base).arg(prefix);
+    let outcome = child::run(command.current_dir(std::env::temp_dir()), TIME_LIMIT)?;
     let failure = || format!("{} could not make an environment:\n{}", base.display(), outcome.last_lines(8));
     outcome.succeeded().then_some(()).ok_or_else(|| RepairError::Declined(failure()))
 }
@@ -95,6 +79,24 @@ impl NewEnvironment {
         Ok(Self { prefix, base: Base::Conda { store: Box::new(store), offer, is_whole } })
     }
 
+    /// Puts conda-forge's Python into `folder`, and gives its interpreter.
+    pub fn fetch_python(
+        host: &LiveHost,
+        folder: &Path,
+        python: &Version,
+        offline: bool,
+        progress: &dyn Progress,
+    ) -> Result<PathBuf, RepairError> {
+        let own = folder.join(OWN_PYTHON);
+        if let Base::Conda { store, offer, .. } =
+            Self::from_conda(host, folder.to_owned(), python, &[], &[], offline)?.base
+        {
+            let scratch = tempfile::tempdir_in(folder)?;
+            fs_err::rename(store.stage_conda(&offer, scratch.path(), progress)?, &own)?;
+        }
+        Ok(interpreter_in(host, &own.into()).ok_or(RepairError::NoPython)?.to_path_buf())
+    }
+
     /// The conda packages that it will lack.
     pub fn left_out(&self) -> &[String] {
         if let Base::Conda { offer, .. } = &self.base { &offer.left_out } else { &[] }
@@ -106,48 +108,70 @@ impl NewEnvironment {
             Base::Installed(python, version) => vec![Action::local(format!("{start} from Python {version}, {python}"))],
             Base::Conda { offer, .. } => {
                 let action = conda::action(offer);
-                let rest = Action::downloading("then installs the set, and first shows where from".to_owned(), None);
                 let leaving =
                     format!("leaves out {}, which conda's channels lack for this set", listed(&offer.left_out));
                 let leaving = (!offer.left_out.is_empty()).then(|| Action::local(leaving));
                 [Action { summary: format!("{start}, and {}", action.summary), ..action }]
                     .into_iter()
                     .chain(leaving)
-                    .chain([rest])
                     .collect()
             }
         }
     }
 
-    /// Makes one like it in `folder`, if that needs no download.
-    pub fn make_stand_in(&self, host: &LiveHost, folder: &Path) -> Result<bool, RepairError> {
-        match &self.base {
-            Base::Installed(python, _) => make_venv(host, python, folder).map(|()| true),
-            Base::Conda { .. } => Ok(false),
-        }
+    /// Whether there is nothing at `prefix`, or only what an interrupted run has left.
+    pub fn is_vacant(prefix: &Path) -> bool {
+        let is_ours = |entry: std::io::Result<std::fs::DirEntry>| entry.is_ok_and(|it| it.file_name() == MAKING);
+        prefix.symlink_metadata().is_err()
+            || prefix.join(MAKING).join(MARK).is_file()
+            || prefix.read_dir().is_ok_and(|mut entries| entries.all(is_ours))
     }
 
-    pub fn make(&self, host: &LiveHost, progress: &dyn Progress) -> Result<Made, RepairError> {
-        // This fails if anything is there, so what `Made` removes is ours.
-        fs_err::create_dir(&self.prefix)?;
-        let made = Made(Some(self.prefix.clone()));
-        let (store, offer, is_whole) = match &self.base {
-            Base::Installed(python, _) => return make_venv(host, python, &self.prefix).map(|()| made),
-            Base::Conda { store, offer, is_whole } => (store, offer, *is_whole),
-        };
-        let scratch = tempfile::tempdir_in(&self.prefix)?;
-        let tree = store.stage_conda(offer, scratch.path(), progress)?;
-        if is_whole {
-            for entry in fs_err::read_dir(&tree)? {
-                let name = entry?.file_name();
-                fs_err::rename(tree.join(&name), self.prefix.join(&name))?;
-            }
-            fs_err::write(self.prefix.join(".gitignore"), "*\n")?;
-        } else {
-            let own = self.prefix.join(OWN_PYTHON);
-            fs_err::rename(&tree, &own)?;
-            make_venv(host, &interpreter_in(host, &own.into()).ok_or(RepairError::NoPython)?, &self.prefix)?;
+    /// Says whether this run made it, since another may have done so meanwhile.
+    pub fn make(&self, host: &LiveHost, uv: &Path, progress: &dyn Progress) -> Result<bool, RepairError> {
+        let on_wait = || progress.step("waiting for another cudamend that is making this environment");
+        let folder = self.prefix.join(MAKING);
+        let _lock = FolderLock::acquire(&folder, &on_wait)?;
+        if !Self::is_vacant(&self.prefix) {
+            return Ok(false);
         }
-        Ok(made)
+        fs_err::write(folder.join(MARK), "")?;
+        progress.step(&format!("making {}", self.prefix.display()));
+        match &self.base {
+            Base::Installed(python, _) => make_venv(host, uv, python, &self.prefix)?,
+            Base::Conda { store, offer, is_whole } => {
+                let scratch = folder.join("staging");
+                let _ = std::fs::remove_dir_all(&scratch);
+                fs_err::create_dir(&scratch)?;
+                self.move_in(host, uv, &store.stage_conda(offer, &scratch, progress)?, *is_whole, &scratch)?;
+                fs_err::remove_dir_all(scratch)?;
+            }
+        }
+        Ok(fs_err::remove_file(folder.join(MARK)).map(|()| true)?)
+    }
+
+    /// Moves conda's packages into place. What an interrupted run has left in the way goes to `scratch`.
+    fn move_in(
+        &self,
+        host: &LiveHost,
+        uv: &Path,
+        tree: &Path,
+        is_whole: bool,
+        scratch: &Path,
+    ) -> Result<(), RepairError> {
+        let replace = |from: &Path, name: &std::ffi::OsStr| {
+            let _ = std::fs::rename(self.prefix.join(name), scratch.join(format!("former-{}", name.display())));
+            fs_err::rename(from, self.prefix.join(name))
+        };
+        if is_whole {
+            for entry in fs_err::read_dir(tree)? {
+                let entry = entry?;
+                replace(&entry.path(), &entry.file_name())?;
+            }
+            return Ok(fs_err::write(self.prefix.join(".gitignore"), "*\n")?);
+        }
+        replace(tree, OWN_PYTHON.as_ref())?;
+        let python = interpreter_in(host, &self.prefix.join(OWN_PYTHON).into()).ok_or(RepairError::NoPython)?;
+        make_venv(host, uv, &python, &self.prefix)
     }
 }

@@ -204,7 +204,7 @@ impl Work<'_> {
         if let Some(changed) = package_folders(&self.python.site).symmetric_difference(chosen_for).next() {
             return Err(RepairError::Meanwhile(self.python.site.join(changed).to_path_buf()));
         }
-        let adoption = wheels::adopt(self.fixer.host, self.python, change, staged_site, must_stay)?;
+        let adoption = wheels::adopt(self.fixer.host, self.python, change, staged_site, must_stay, &BTreeSet::new())?;
         self.journal.apply(&adoption.changes, adoption.summary).map(|()| adoption.taken)
     }
 

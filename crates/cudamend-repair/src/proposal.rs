@@ -81,11 +81,11 @@ pub struct Action {
 
 impl Action {
     /// One that downloads nothing.
-    pub(crate) fn local(summary: String) -> Self {
+    pub fn local(summary: String) -> Self {
         Self { summary, download_bytes: 0, size_is_exact: true, licences: Vec::new(), build_seconds: None }
     }
 
-    pub(crate) fn downloading(summary: String, bytes: Option<u64>) -> Self {
+    pub fn downloading(summary: String, bytes: Option<u64>) -> Self {
         Self { download_bytes: bytes.unwrap_or(0), size_is_exact: bytes.is_some(), ..Self::local(summary) }
     }
 

@@ -49,3 +49,8 @@ mod tests {
         }
     }
 }
+
+/// Whether cudamend knows where a package's wheels are, or how it is built.
+pub fn is_add_on(name: &str) -> bool {
+    Recipe::of(name).is_some()
+}

@@ -68,6 +68,11 @@ pub struct RepairReport {
 }
 
 impl RepairReport {
+    pub(crate) fn new(status: Status, facts: Facts, faults: Vec<Fault>) -> Self {
+        let (reason, recovered, actions, proofs, next_steps) = Default::default();
+        Self { status, reason, recovered, actions, proofs, facts, faults, next_steps }
+    }
+
     pub(crate) fn declined(self, reason: String) -> Self {
         Self { status: Status::Declined, reason: Some(reason), ..self }
     }
@@ -129,16 +134,8 @@ impl<'a> Fixer<'a> {
         let has_failed = || self.in_reach.lock().is_ok_and(|known| known.values().any(|is_reached| !is_reached));
         let preferences = Preferences { to: self.options.to.clone(), users_index_only: has_failed() };
         let faults = judge_with(&facts, self.options.purpose, &preferences);
-        Ok(RepairReport {
-            status: if errors(&faults).next().is_some() { Status::Declined } else { Status::Healthy },
-            reason: None,
-            recovered: None,
-            actions: Vec::new(),
-            proofs: Vec::new(),
-            facts,
-            faults,
-            next_steps: Vec::new(),
-        })
+        let status = if errors(&faults).next().is_some() { Status::Declined } else { Status::Healthy };
+        Ok(RepairReport::new(status, facts, faults))
     }
 
     /// Diagnoses, after dealing with an interrupted run. Where that is not agreed to, the status is `Planned`.

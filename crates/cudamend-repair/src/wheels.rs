@@ -161,20 +161,23 @@ fn not_ours(package: &Distribution) -> RepairError {
     ))
 }
 
-/// The changes that put the packages staged in `staged_site` into the environment.
+/// The changes that put the packages staged in `staged_site` into the environment. What the packages of
+/// `resolved` need has been settled by the resolver, which may have overridden it.
 pub fn adopt(
     host: &dyn Host,
     python: &Python,
     change: &PackageChange,
     staged_site: &Path,
     must_stay: &dyn Fn(&str) -> bool,
+    resolved: &BTreeSet<String>,
 ) -> Result<Adoption, RepairError> {
     let staged_site = HostPath::from(staged_site);
     let (staged, installed) = (
         Packages::list(host, std::slice::from_ref(&staged_site)),
         Packages::list(host, std::slice::from_ref(&python.site)),
     );
-    let fates = decide(&Needs::new(host, python), change, &staged, &installed);
+    let mut fates = decide(&Needs::new(host, python), change, &staged, &installed);
+    fates.needs.retain(|need| !need.of.split(' ').next().is_some_and(|owner| resolved.contains(owner)));
     check_moves(&fates, change, [&staged, &installed], must_stay)?;
     check_needs(&fates, change, &staged)?;
     let Fates { taken, gone, needs } = fates;

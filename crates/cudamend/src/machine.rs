@@ -88,7 +88,7 @@ impl Description {
         };
         let gpus = gpus.into_iter().map(|gpu| Gpu { uuid: None, ..gpu }).collect();
         let toolkits = if is_described { Vec::new() } else { facts.toolkits };
-        Ok(Setting { machine, gpus, is_described, toolkits, purpose })
+        Ok(Setting { machine, gpus, is_described, toolkits, purpose, resolving: Default::default() })
     }
 
     /// These flags again, for a command that we suggest.
@@ -115,13 +115,4 @@ pub fn pythons_on_path() -> Vec<Python> {
     let host = LiveHost::current();
     let programs = (6..=20).rev().filter_map(|minor| host.which(host.variables(), &format!("python3.{minor}")));
     programs.filter_map(|program| Some(python::read(&host, &program).ok()?.python)).collect()
-}
-
-/// A Python of this series that uv or Windows' launcher knows of.
-pub fn managed_python(series: &Version) -> Option<Python> {
-    let (host, series) = (LiveHost::current(), series.to_string());
-    let ask = |program: &str, arguments: &[&str]| host.run(&host.which(host.variables(), program)?, arguments);
-    let answer = ask("uv", &["python", "find", "--system", "--no-project", "--no-python-downloads", &series])
-        .or_else(|| ask("py", &[&format!("-{series}"), "-c", "import sys; print(sys.executable)"]))?;
-    Some(python::read(&host, &answer.lines().next()?.into()).ok()?.python)
 }

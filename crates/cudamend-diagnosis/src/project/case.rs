@@ -7,7 +7,7 @@ use cudamend_plan::TargetMachine;
 use cudamend_project::{Need, Origin, Project, Step};
 
 use super::image::{ImageFacts, Kind};
-use super::pick::{Pick, Resolution, Via};
+use super::pick::{Basis, Pick, Resolution, Via};
 use super::{Resolved, Setting, replay, tables};
 
 /// The driver branches under which an image's own, newer driver library works. Source: "CUDA Compatibility".
@@ -140,17 +140,23 @@ impl<'p> Case<'p> {
             (Via::Index, Some(index)) => format!("from the index of {}", index.url.location),
             (Via::Index, None) => "from the usual index".to_owned(),
         };
-        match (pick.locked, pick.need.filter(|need| !need.is_constraint), pick.cause) {
-            (Some(_), ..) => format!("as locked, {source}"),
-            (None, Some(need), _) if need.is_pin() => source,
-            (None, None, Some(cause)) => format!("the newest that {} brings, {source}", cause.name),
-            _ => format!("the newest that fits today, {source}"),
+        match pick.basis {
+            Basis::Locked => format!("as locked, {source}"),
+            Basis::Resolved => format!("as uv resolves it, {source}"),
+            Basis::Assumed => format!("assumed: the newest at the project's date, {source}"),
+            Basis::Pinned | Basis::Moved => source,
         }
     }
 
     pub fn resolved(&self, pick: &Pick) -> Resolved {
         let version = if pick.via == Via::Unknown { String::new() } else { pick.pin() };
-        Resolved { name: pick.name.clone(), version, source: self.source_of(pick), location: pick.location.clone() }
+        Resolved {
+            name: pick.name.clone(),
+            version,
+            source: self.source_of(pick),
+            basis: pick.basis,
+            location: pick.location.clone(),
+        }
     }
 
     pub fn not_judged(&self) -> Vec<String> {
@@ -165,7 +171,15 @@ impl<'p> Case<'p> {
         let image = image.map(|image| {
             format!("{}: what the image `{}` holds is unknown", image.reference.location, image.reference.text)
         });
-        distinct(image.chain(picks).chain(unread))
+        let is_open =
+            |need: &&&Need| !need.is_constraint && !need.is_conda() && self.resolution.pick(&need.name).is_none();
+        let may_bring = self.project.lock.is_none() && self.setting.resolving.versions.is_empty();
+        let open =
+            self.resolution.needs.iter().find(is_open).filter(|_| may_bring && self.resolution.frameworks().is_empty());
+        let open = open.map(|need| {
+            format!("{}: whether these packages bring a GPU framework is known only to `plan`", need.location().file)
+        });
+        distinct(image.chain(picks).chain(open).chain(unread))
     }
 
     /// Whether a framework's release is older than every build that the tables describe.

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use cudamend_core::Host;
+use cudamend_core::host::LiveHost;
 use cudamend_project::{Parts, Project, ReadError, entry_files, root_of};
 
 use super::case::Case;
@@ -16,7 +18,7 @@ pub enum OpenError {
     #[error("there is no `{}`", .0.display())]
     Absent(PathBuf),
     #[error(
-        "`{}` has no requirements.txt, pyproject.toml, environment.yml, pixi.toml or Dockerfile; name a file with --project",
+        "`{}` has no requirements.txt, pyproject.toml, setup.py, environment.yml, Dockerfile or Python source; name a file with --project",
         .0.display()
     )]
     NoProject(PathBuf),
@@ -30,6 +32,13 @@ pub struct Opened {
     pub others: Vec<String>,
     /// The extra that was added since it chooses the GPU build.
     pub chosen_extra: Option<String>,
+}
+
+impl Opened {
+    /// What the project is set up from.
+    pub fn title(&self) -> &str {
+        if self.project.entry == cudamend_project::SOURCES_ONLY { "its sources' imports" } else { &self.project.entry }
+    }
 }
 
 fn has_framework(project: &Project, setting: &Setting) -> bool {
@@ -57,7 +66,7 @@ fn with_gpu_extra(project: Project, setting: &Setting) -> (Project, Option<Strin
     }
     let with = |name: &String| {
         let parts = Parts { extras: vec![name.clone()], ..project.parts.clone() };
-        Some((Project::read(&project.root, &project.entry, &parts).ok()?, Some(name.clone())))
+        Some((project.with_parts(&parts).ok()?, Some(name.clone())))
     };
     let errors = |(project, _): &(Project, _)| {
         rules::judge(&Case::new(project, setting)).iter().filter(|finding| finding.is_error()).count()
@@ -77,7 +86,10 @@ pub fn open(path: &Path, parts: &Parts, setting: &Setting) -> Result<Opened, Ope
     if !parts.extras.is_empty() || !parts.groups.is_empty() {
         entries.sort_by_key(|entry| !entry.ends_with(".toml"));
     }
-    let read = |entry: &String| Project::read(&root, entry, parts).map(|project| with_gpu_extra(project, setting));
+    let variables = LiveHost::current().variables().clone();
+    let read = |entry: &String| {
+        Project::read_with(&root, entry, parts, &variables).map(|project| with_gpu_extra(project, setting))
+    };
     let first = read(entries.first().ok_or_else(|| OpenError::NoProject(path.to_owned()))?)?;
     let (project, chosen_extra) = match has_framework(&first.0, setting) {
         true => first,

@@ -2,17 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use cudamend_core::requirement::parse_requirement;
 use cudamend_core::{Code, Finding, distinct};
 use cudamend_plan::{Impasse, Selection};
-use cudamend_project::{EditError, FileEdit, Need, Origin, Project};
+use cudamend_project::{EditError, FileEdit, Pin, Project};
 
 use super::case::Case;
-use super::nearest::as_requirement;
-use super::offers::Shelf;
 use super::pick::Via;
 use super::revision::{Change, Reviser, range_as_written};
 use super::tables::pip_name;
+use super::wanted::Wanted;
 use super::{Setting, rules};
 
 pub struct Mending {
@@ -28,20 +26,8 @@ pub struct Mending {
     pub edits: Result<Vec<FileEdit>, EditError>,
     /// The errors that the edits would leave.
     pub remaining: Vec<Finding>,
-    /// The limits on the packages that those bring: the project's constraints, and its lock where nothing moves.
-    pub constraints: Vec<String>,
-    /// Repositories, archives and folders, as pip takes them.
-    pub sources: Vec<SourcePackage>,
-    /// Indexes other than PyTorch's that the project names, less those whose address holds a variable.
-    pub indexes: Vec<cudamend_project::Index>,
-    /// conda's requirements that the tables do not know, so that pip is not asked for them.
-    pub conda_only: Vec<String>,
-}
-
-pub struct SourcePackage {
-    pub requirement: String,
-    pub is_editable: bool,
-    pub compiles_cuda: bool,
+    pub not_judged: Vec<String>,
+    pub wanted: Wanted,
 }
 
 /// Whether only the machine can mend it: outside an image, no edit of a file brings a compiler.
@@ -54,7 +40,27 @@ fn is_the_machines(case: &Case, finding: &Finding) -> bool {
 }
 
 fn errors(case: &Case) -> Vec<Finding> {
-    rules::judge(case).into_iter().filter(|finding| finding.is_error() && !is_the_machines(case, finding)).collect()
+    let findings = if case.setting.resolving.asks_uv { rules::judge_stated(case) } else { rules::judge(case) };
+    findings.into_iter().filter(|finding| finding.is_error() && !is_the_machines(case, finding)).collect()
+}
+
+/// Moves the pins that uv has shown to stand in the way.
+fn add_moves<'p>(case: &Case<'p>, reviser: &mut Reviser<'_, 'p>) {
+    for (name, (version, reason)) in &case.setting.resolving.moves {
+        for need in case.resolution.needs_of(name).filter(|need| !need.range.contains(version)) {
+            reviser.revision.pins.retain(|(other, _)| !std::ptr::eq(*other, need));
+            reviser.changes.retain(|change| change.name != *name);
+            let (extras, range, is_conda) = (need.extras.clone(), format!("=={version}"), need.is_conda());
+            reviser.revision.pins.push((need, Pin { name: name.clone(), extras, range, is_conda, ..Pin::default() }));
+            reviser.changes.push(Change {
+                name: name.clone(),
+                from: Some(range_as_written(need).trim_start_matches("==").trim_end_matches(".*").to_owned()),
+                to: Some(version.to_string()),
+                reason: reason.clone(),
+                location: Some(need.location().clone()),
+            });
+        }
+    }
 }
 
 fn pins_of(case: &Case, changes: &[Change]) -> BTreeMap<String, String> {
@@ -83,7 +89,11 @@ fn after(
 pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
     let case = Case::new(project, setting);
     let faults = errors(&case);
-    let nearest = case.nearest(!faults.is_empty() && !case.compiled().is_empty())?;
+    let nearest = match case.nearest(!faults.is_empty() && !case.compiled().is_empty()) {
+        // The tables may lack a set that the project has, and with no fault there is nothing to choose.
+        Err(_) if faults.is_empty() => case.as_it_is()?,
+        nearest => nearest?,
+    };
     let mut reviser = Reviser::new(&case, &nearest);
     let (mut edits, mut outcome) = (Ok(Vec::new()), Some((pins_of(&case, &[]), Vec::new())));
     // Each further kind of change is made only if those before it leave an error.
@@ -123,91 +133,19 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
             .map(|build| (build.distribution().to_owned(), build.pin()))
             .collect()
     };
-    let (pins, remaining) = outcome.unwrap_or_else(|| (of_selection(), Vec::new()));
+    let (mut pins, remaining) = outcome.unwrap_or_else(|| (of_selection(), Vec::new()));
 
-    let revision = &reviser.revision;
-    let is_among = |needs: &[&Need], need: &Need| needs.iter().any(|other| std::ptr::eq(*other, need));
-    let needs = case.resolution.needs.iter().copied().filter(|need| !need.is_constraint);
-    let needs: Vec<_> =
-        needs.filter(|need| !is_among(&revision.removals, need) && !is_among(&revision.foreign, need)).collect();
-    let is_changed = |name: &str| reviser.changes.iter().any(|change| change.name == name);
-    let kept = distinct(
-        needs.iter().filter(|need| need.is_pin() && !is_changed(pip_name(need))).map(|need| pip_name(need).to_owned()),
-    );
-
-    let (mut others, mut sources, mut conda_only) = (Vec::new(), Vec::new(), Vec::new());
-    for need in needs.into_iter().filter(|need| nearest.held.iter().all(|pick| pick.name != pip_name(need))) {
-        let revised = revision
-            .pins
-            .iter()
-            .find(|(own, _)| std::ptr::eq(*own, need))
-            .map(|(_, pin)| pin)
-            .filter(|pin| !pin.is_conda);
-        let locked = project
-            .lock
-            .iter()
-            .flat_map(|lock| &lock.packages)
-            .filter(|locked| locked.name == need.name && need.range.contains(&locked.version));
-        let locked = <[_; 1]>::try_from(locked.collect::<Vec<_>>())
-            .ok()
-            .filter(|_| need.origin == Origin::Index(None) && faults.is_empty());
-        let text = match (revised, as_requirement(need, &project.root)) {
-            (Some(pin), _) => format!("{}{}", pin.name, pin.range),
-            (None, Some(text)) => text,
-            // The tables say which names mean the same on both sides.
-            (None, None) if case.resolution.pick(&need.name).is_some() => format!("{}{}", need.name, need.range),
-            (None, None) => {
-                let tables = &super::tables::TABLES.conda;
-                let is_served = [&tables.selectors, &tables.with_nvcc, &tables.with_libraries, &tables.of_torch]
-                    .iter()
-                    .any(|names| names.contains(&need.name));
-                conda_only.extend(
-                    (!is_served && !["python", "pip", "cudnn"].contains(&&*need.name))
-                        .then(|| format!("{}{}", need.name, range_as_written(need).replacen("==", "=", 1))),
-                );
-                continue;
-            }
-        };
-        others.extend(locked.and_then(|[locked]| parse_requirement(&format!("{}=={}", need.name, locked.version))));
-        match parse_requirement(&text)
-            .filter(|_| revised.is_some() || !matches!(need.origin, Origin::Remote(_) | Origin::Folder { .. }))
-        {
-            Some(requirement) => others.push(requirement),
-            None => {
-                let compiles_cuda = case.compiled().iter().any(|(own, _)| std::ptr::eq(*own, need));
-                let is_editable = matches!(need.origin, Origin::Folder { is_editable: true, .. });
-                sources.push(SourcePackage { requirement: text, is_editable, compiles_cuda });
-            }
-        }
+    if !setting.resolving.moves.is_empty() {
+        add_moves(&case, &mut reviser);
+        edits = project.revise(&reviser.revision);
+        pins.extend(setting.resolving.moves.iter().map(|(name, (version, _))| (name.clone(), version.to_string())));
     }
-    let limits = case.resolution.needs.iter().filter(|need| need.is_constraint && !need.is_conda());
-    let limits = limits.map(|need| (need.name.as_str(), need.range.to_string()));
-    let lock = project.lock.iter().filter(|_| faults.is_empty()).flat_map(|lock| &lock.packages);
-    let is_sole = |name: &String| lock.clone().filter(|locked| locked.name == *name).count() == 1;
-    let locked = lock.clone().filter(|locked| locked.conda_build.is_none() && is_sole(&locked.name));
-    let limits = limits.chain(locked.map(|locked| (locked.name.as_str(), format!("=={}", locked.version))));
-    let is_free = |name: &str| !is_changed(name) && nearest.held.iter().all(|pick| pick.name != name);
-    let constraints = limits.filter(|(name, _)| is_free(name)).map(|(name, range)| format!("{name}{range}")).collect();
-    let is_pytorchs = |url: &str| Shelf::of(url, "torch").is_some_and(|shelf| shelf != Shelf::Unknown);
-    let indexes = project
-        .steps
-        .iter()
-        .flat_map(|step| &step.indexes)
-        .filter(|index| !is_pytorchs(&index.url.text) && !index.url.text.contains('$'))
-        .cloned()
-        .collect();
+
+    let wanted = Wanted::of(&case, &nearest, &reviser);
+    let is_changed = |name: &str| reviser.changes.iter().any(|change| change.name == name);
+    let pinned = case.resolution.needs.iter().filter(|need| !need.is_constraint && need.is_pin());
+    let kept = distinct(pinned.map(|need| pip_name(need).to_owned()).filter(|name| !is_changed(name)));
+    let selection = nearest.selection.clone().with_others(wanted.beside(&nearest));
     let (changes, cautions) = (reviser.changes, distinct(reviser.cautions));
-    Ok(Mending {
-        selection: nearest.selection.clone().with_others(others),
-        pins,
-        changes,
-        kept,
-        cautions,
-        edits,
-        remaining,
-        constraints,
-        sources,
-        indexes,
-        conda_only,
-    })
+    Ok(Mending { selection, pins, changes, kept, cautions, edits, remaining, not_judged: case.not_judged(), wanted })
 }

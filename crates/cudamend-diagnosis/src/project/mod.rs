@@ -1,6 +1,6 @@
 //! Judges a project's files with nothing installed, and finds the nearest set of packages that works.
 //!
-//! `replay` works out what the project's own installer would take, `rules` judge that, `nearest` asks the one chooser
+//! `stated` reads the versions that pins, a lock or uv's answer state, `rules` judge those, `nearest` asks the one chooser
 //! for a better set, and `revision` says that set in the project's own requirements.
 
 mod case;
@@ -13,11 +13,14 @@ mod nearest;
 mod offers;
 mod pick;
 mod replay;
-mod resolve;
 mod revision;
 mod rules;
+mod stated;
 mod tables;
 mod toolkit;
+mod wanted;
+
+use std::collections::BTreeMap;
 
 use cudamend_core::host::driver::Gpu;
 use cudamend_core::{Finding, Location, Purpose, Version};
@@ -25,12 +28,18 @@ use cudamend_inventory::facts::Toolkit;
 use cudamend_plan::TargetMachine;
 use cudamend_project::Project;
 pub use entry::{OpenError, Opened, open};
-pub use mend::{Mending, SourcePackage, mend};
+pub use mend::{Mending, mend};
+pub use pick::Basis;
+pub use replay::pythons_for;
 pub use revision::Change;
 use schemars::JsonSchema;
 use serde::Serialize;
+pub use wanted::{SourcePackage, Wanted};
 
 use case::Case;
+
+/// The label of the evidence that marks a finding on an assumed version.
+pub const ASSUMED: &str = "assumed";
 
 /// The machine that a project is judged for.
 #[derive(Clone, Debug)]
@@ -42,6 +51,22 @@ pub struct Setting {
     pub is_described: bool,
     pub toolkits: Vec<Toolkit>,
     pub purpose: Purpose,
+    pub resolving: Resolving,
+}
+
+/// What is known of a project's resolution beyond its files.
+#[derive(Clone, Debug, Default)]
+pub struct Resolving {
+    /// The project's date. `None` is today.
+    pub as_of: Option<jiff::Timestamp>,
+    /// The versions that uv gives the project as it is.
+    pub versions: BTreeMap<String, pep440_rs::Version>,
+    /// The minor version of a Python that suits the project's pins better than that of its date.
+    pub python: Option<u32>,
+    /// Packages that uv has shown must move, each with its new version and the reason.
+    pub moves: BTreeMap<String, (pep440_rs::Version, String)>,
+    /// Whether uv will be asked, so that the plan need not act on an assumed version.
+    pub asks_uv: bool,
 }
 
 /// A package that matters to the GPU, as the project's installer would take it.
@@ -51,6 +76,7 @@ pub struct Resolved {
     pub version: String,
     /// Where it comes from, in words.
     pub source: String,
+    pub basis: Basis,
     pub location: Location,
 }
 
@@ -69,7 +95,7 @@ pub fn assess(project: &Project, setting: &Setting) -> Assessment {
     Assessment {
         python: Version::new(&[3, case.resolution.python]),
         packages: case.gpu_packages().map(|pick| case.resolved(pick)).collect(),
-        findings: rules::judge(&case),
+        findings: rules::judge_stated(&case),
         not_judged: case.not_judged(),
     }
 }

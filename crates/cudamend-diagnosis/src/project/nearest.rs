@@ -4,7 +4,6 @@ use cudamend_core::requirement::parse_requirement;
 use cudamend_core::{Capability, CudaVersion, Os, Purpose, Version, cuda};
 use cudamend_packages::builds::series;
 use cudamend_plan::{Current, Hold, Impasse, Selection, TargetMachine, Wish, choose};
-use cudamend_project::Origin;
 
 use super::case::Case;
 use super::offers::is_on_pytorchs_index;
@@ -106,6 +105,12 @@ impl<'p> Case<'p> {
         machine.gpus.iter().all(knows) && machine.level().is_none_or(|level| cuda::starts_on(release, level))
     }
 
+    /// A selection that chooses no build.
+    pub fn as_it_is(&self) -> Result<Nearest<'_, 'p>, Impasse> {
+        let machine = TargetMachine { pythons_at_hand: self.pythons(), ..self.machine().clone() };
+        Ok(Nearest { selection: choose(&[], &machine, Purpose::Run)?, held: Vec::new(), keeps_wheels: true })
+    }
+
     /// `must_build`: whether the set must also be able to compile for the GPUs.
     pub fn nearest(&self, must_build: bool) -> Result<Nearest<'_, 'p>, Impasse> {
         let purpose = self.setting.purpose.max(if must_build { Purpose::Build } else { Purpose::Run });
@@ -177,22 +182,4 @@ impl<'p> Case<'p> {
             .filter(is_as_near)
             .unwrap_or(free))
     }
-}
-
-/// A requirement as pip takes it, from wherever the command is run.
-pub(super) fn as_requirement(need: &cudamend_project::Need, root: &std::path::Path) -> Option<String> {
-    let extras = if need.extras.is_empty() { String::new() } else { format!("[{}]", need.extras.join(",")) };
-    let local = |path: &str| {
-        std::path::absolute(root.join(path))
-            .ok()
-            .map(|path| path.components().collect::<std::path::PathBuf>().display().to_string())
-    };
-    Some(match &need.origin {
-        Origin::Index(_) => format!("{}{extras}{}", need.name, need.range.to_string().replace(' ', "")),
-        Origin::Conda { .. } => return None,
-        Origin::Wheel { address, .. } | Origin::Remote(address) if !address.contains(':') => local(address)?,
-        Origin::Wheel { address, .. } => format!("{}{extras} @ {address}", need.name),
-        Origin::Remote(address) => address.clone(),
-        Origin::Folder { path, .. } => local(path)?,
-    })
 }

@@ -5,6 +5,8 @@ use cudamend_packages::builds::Build;
 use cudamend_packages::package::Package;
 use cudamend_project::{Locked, Need, WheelName};
 use pep440_rs::{Version, VersionSpecifiers};
+use schemars::JsonSchema;
+use serde::Serialize;
 
 use super::offers::{Offer, builds_of};
 use super::tables;
@@ -16,6 +18,9 @@ pub(super) struct Pick<'p> {
     pub offer: Offer<'p>,
     pub extras: Vec<String>,
     pub via: Via<'p>,
+    pub basis: Basis,
+    /// Whether its range ends before the newest release.
+    pub is_capped: bool,
     /// The project's own requirement on it.
     pub need: Option<&'p Need>,
     /// That one, or else the requirement that brings it.
@@ -23,6 +28,27 @@ pub(super) struct Pick<'p> {
     pub locked: Option<&'p Locked>,
     /// The line to blame.
     pub location: Location,
+}
+
+/// What a version rests on. An assumed one makes no error.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Basis {
+    /// The project's requirement leaves no other, or a pinned package's does.
+    Pinned,
+    Locked,
+    /// uv has chosen it from an open range.
+    Resolved,
+    /// The newest of an open range at the project's date, by the built-in tables. uv has not been asked.
+    Assumed,
+    /// cudamend has chosen it, for the GPU or for what the GPU forces.
+    Moved,
+}
+
+impl Basis {
+    pub(super) fn is_stated(self) -> bool {
+        matches!(self, Self::Pinned | Self::Locked)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

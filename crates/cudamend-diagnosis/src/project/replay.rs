@@ -5,12 +5,13 @@ use cudamend_core::requirement::markers;
 use cudamend_packages::releases;
 use cudamend_plan::TargetMachine;
 use cudamend_project::Project;
+use jiff::{SignedDuration, Timestamp};
 
 use super::image::{ImageFacts, Kind};
 use super::offers::{LINUX, Offer, release_of, tied_torch};
-use super::pick::{Obstacle, Pick, Resolution, Via};
-use super::resolve::StepReplay;
-use super::tables::package;
+use super::pick::{Basis, Obstacle, Pick, Resolution, Via};
+use super::stated::StepReader;
+use super::tables::{TABLES, package};
 use super::{Setting, locks};
 
 const OLDEST_PYTHON: u32 = 6;
@@ -55,6 +56,8 @@ fn in_image(project: &Project) -> Vec<Pick<'_>> {
         },
         extras: Vec::new(),
         via,
+        basis: Basis::Pinned,
+        is_capped: false,
         need: None,
         cause: None,
         locked: None,
@@ -87,12 +90,12 @@ fn in_image(project: &Project) -> Vec<Pick<'_>> {
         .collect()
 }
 
-fn with_python<'p>(project: &'p Project, machine: &TargetMachine, python: u32) -> Resolution<'p> {
+fn with_python<'p>(project: &'p Project, setting: &Setting, python: u32) -> Resolution<'p> {
     let mut resolution =
         Resolution { python, picks: in_image(project), obstacles: Vec::new(), needs: Vec::new(), outdates_lock: None };
-    let Some(markers) = markers(machine.platform, &Version::new(&[3, python, 99])) else { return resolution };
+    let Some(markers) = markers(setting.machine.platform, &Version::new(&[3, python, 99])) else { return resolution };
     for step in &project.steps {
-        resolution = StepReplay::new(project, step, machine, &markers, &resolution).run();
+        resolution = StepReader::new(project, step, setting, &markers, &resolution).read();
     }
     resolution
 }
@@ -113,14 +116,35 @@ fn trouble(resolution: &Resolution, machine: &TargetMachine) -> (usize, usize, u
     (absent + misfits.count(), resolution.obstacles.len() - absent, compiled.count())
 }
 
-/// The Python is the one asked for, else the project's, else one at hand that works, else the newest usual one that does.
-pub(super) fn replay<'p>(project: &'p Project, setting: &Setting) -> Resolution<'p> {
-    let machine = &setting.machine;
-    let fixed = machine.python.as_ref().map(Version::minor).or(python_of_image(project));
-    let mut minors: Vec<_> = known_pythons().filter(|&minor| admits(project, minor)).collect();
+/// The newest Python that packages had wheels for at a date.
+fn python_at(date: Option<Timestamp>) -> u32 {
+    /// How long after a Python's release most packages have wheels for it.
+    const ADOPTION: SignedDuration = SignedDuration::from_hours(24 * 230);
     // Few have the newest two yet, and markers often lift a project's pins for those alone.
     let newest_usual = known_pythons().nth(2).unwrap_or(OLDEST_PYTHON);
-    minors.sort_by_key(|&minor| minor.saturating_sub(newest_usual));
+    let is_adopted = |minor: &u32| {
+        let released = TABLES.python_releases.get(&format!("3.{minor}")).and_then(|day| day.parse::<Timestamp>().ok());
+        date.is_none_or(|date| released.is_some_and(|released| released.duration_until(date) >= ADOPTION))
+    };
+    (OLDEST_PYTHON..=newest_usual).rfind(is_adopted).unwrap_or(OLDEST_PYTHON)
+}
+
+/// The Pythons that a project admits, best first: the one that its README names, that of its date, then the older ones,
+/// then the newer.
+pub fn pythons_for(project: &Project, date: Option<Timestamp>) -> Vec<u32> {
+    let mut minors: Vec<_> = known_pythons().filter(|&minor| admits(project, minor)).collect();
+    let (named, dated) =
+        (project.python_hint.as_ref().and_then(|hint| hint.release().get(1).copied()), python_at(date));
+    minors.sort_by_key(|&minor| (Some(minor.into()) != named, minor.saturating_sub(dated)));
+    minors
+}
+
+/// The Python is the one asked for, else the project's, else one at hand that works and is no newer than the project's
+/// date, else the first of [`pythons_for`] that the pins have wheels for.
+pub(super) fn replay<'p>(project: &'p Project, setting: &Setting) -> Resolution<'p> {
+    let (machine, date) = (&setting.machine, setting.resolving.as_of);
+    let fixed = machine.python.as_ref().map(Version::minor).or(setting.resolving.python).or(python_of_image(project));
+    let mut minors = pythons_for(project, date);
     if let Some(fixed) = fixed {
         minors = vec![fixed];
     } else if minors.is_empty() {
@@ -130,21 +154,23 @@ pub(super) fn replay<'p>(project: &'p Project, setting: &Setting) -> Resolution<
     }
     let mut best: Option<Resolution> = None;
     for &minor in &minors {
-        let resolution = with_python(project, machine, minor);
+        let resolution = with_python(project, setting, minor);
         best = [best, Some(resolution)].into_iter().flatten().min_by_key(|resolution| trouble(resolution, machine));
         if best.as_ref().is_some_and(|best| trouble(best, machine) == (0, 0, 0)) {
             break;
         }
     }
-    let best = best.unwrap_or_else(|| with_python(project, machine, OLDEST_PYTHON));
+    let best = best.unwrap_or_else(|| with_python(project, setting, OLDEST_PYTHON));
     let versions = |resolution: &Resolution| resolution.frameworks().iter().map(|pick| pick.pin()).collect::<Vec<_>>();
     // The answer for another machine must not depend on the Pythons of this one.
     let will_do = |other: &Resolution| {
         trouble(other, machine) <= trouble(&best, machine)
             && (!setting.is_described || versions(other) == versions(&best))
     };
-    let at_hand = machine.pythons_at_hand.iter().map(Version::minor).filter(|minor| minors.contains(minor));
+    let at_hand = machine.pythons_at_hand.iter().map(Version::minor);
+    let newest = if project.python_hint.is_some() { best.python } else { python_at(date).max(best.python) };
+    let at_hand = at_hand.filter(|minor| minors.contains(minor) && (*minor <= newest || date.is_none()));
     let mut at_hand =
-        at_hand.map(|minor| if minor == best.python { best.clone() } else { with_python(project, machine, minor) });
+        at_hand.map(|minor| if minor == best.python { best.clone() } else { with_python(project, setting, minor) });
     at_hand.find(will_do).unwrap_or_else(|| best.clone())
 }

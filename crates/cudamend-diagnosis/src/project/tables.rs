@@ -15,8 +15,10 @@ pub(super) struct Tables {
     compiled: Vec<String>,
     linux_only: Vec<String>,
     windows_only: Vec<String>,
+    pub not_on_pytorchs_index: Vec<String>,
     pub conda: Conda,
     pub pythons: BTreeMap<String, u32>,
+    pub python_releases: BTreeMap<String, String>,
 }
 
 #[derive(Deserialize)]

@@ -112,8 +112,7 @@ impl Site<'_> {
         }
         let wheels = wheels_of(&unmet, with_dependencies);
         let is_chosen = |name: &str| self.tabled(name).is_some() || is_cuda(name);
-        let all_held =
-            [self.pins_of(|name| self.held.contains(name) || is_chosen(name)), self.constraints.clone()].concat();
+        let all_held = self.pins_of(|name| self.held.contains(name) || is_chosen(name));
         let error = match self.only_wheels(&wheels, &all_held) {
             Ok(pins) => return self.vet(pins, &installed),
             Err(error @ StoreError::Installer { .. }) => error,

@@ -3,8 +3,10 @@
 
 mod dependencies;
 mod judge;
+mod provenance;
 mod search;
 mod select;
+mod set;
 mod site;
 mod target;
 mod wanted;
@@ -17,7 +19,9 @@ use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::Project;
 use pep508_rs::Requirement;
 
+pub use self::provenance::Provenance;
 pub(crate) use self::search::Search;
+pub use self::set::SetInstallation;
 pub(crate) use self::site::Site;
 pub use self::wanted::Wanted;
 use crate::proposal::installing;
@@ -30,10 +34,6 @@ pub struct InstallRequest {
     pub without_dependencies: bool,
     /// Where to leave a copy of each wheel that was built, or fetched from its maker.
     pub wheel_dir: Option<PathBuf>,
-    /// Limits on the packages that come along.
-    pub constraints: Vec<String>,
-    /// Whether the files of the environment's project say just this, so that its next sync keeps it.
-    pub is_projects_own: bool,
 }
 
 enum Step {
@@ -129,7 +129,7 @@ impl Site<'_> {
         changed.extend(done.iter().flat_map(|cures| cures.mends.clone()));
         let now = work.prove(before, now, &changed)?;
         let mut next_steps = vec![aftercare::RESTART.to_owned()];
-        next_steps.extend(self.python.project.filter(|_| !self.is_projects_own).map(|project| {
+        next_steps.extend(self.python.project.map(|project| {
             let keep = match project {
                 Project::Uv => "`uv sync` removes what the project does not list, and `uv sync --inexact` keeps it",
                 Project::Poetry => {

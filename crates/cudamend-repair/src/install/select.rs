@@ -240,11 +240,7 @@ impl Site<'_> {
             .map(|it| &it.name)
             .filter(|name| frameworks.iter().any(|it| it.package.is_provided_by(name)));
         let providers: Vec<_> = providers.cloned().collect();
-        if let Some(project) = self
-            .python
-            .project
-            .filter(|_| !self.is_projects_own && providers.iter().any(|name| self.held.contains(name)))
-        {
+        if let Some(project) = self.python.project.filter(|_| providers.iter().any(|name| self.held.contains(name))) {
             let tool = InstallTool::of(&self.facts);
             let line = tool.in_one_line(&project_commands(&changes, project, tool.shell));
             return Err(RepairError::Declined(format!(

@@ -30,11 +30,11 @@ pub(crate) struct Site<'a> {
     pub store: Store,
     pub with_dependencies: bool,
     pub wheel_dir: Option<PathBuf>,
-    pub constraints: Vec<String>,
-    pub is_projects_own: bool,
+    /// Whether the whole set has been resolved already, so that a package's own requirements are not followed.
+    pub is_resolved: bool,
     /// The packages that this run has installed.
     pub changed: BTreeSet<String>,
-    /// Those that it has set out to install, so that two that need each other end.
+    /// Packages already attempted, which breaks dependency cycles.
     pub attempted: BTreeSet<String>,
     /// The versions that the installer would have taken of frameworks that other packages need.
     pub near: BTreeMap<String, Current>,
@@ -64,8 +64,7 @@ impl<'a> Site<'a> {
             installer,
             with_dependencies: !request.without_dependencies,
             wheel_dir: request.wheel_dir.clone(),
-            constraints: request.constraints.clone(),
-            is_projects_own: request.is_projects_own,
+            is_resolved: false,
             changed: BTreeSet::new(),
             attempted: BTreeSet::new(),
             near: BTreeMap::new(),

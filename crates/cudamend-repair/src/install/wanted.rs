@@ -91,6 +91,10 @@ impl Wanted {
         Ok(Self::Direct(Direct { location, name, extras: named.map(|named| named.extras).unwrap_or_default() }))
     }
 
+    pub fn folder(folder: PathBuf, name: Option<String>) -> Self {
+        Self::Direct(Direct { location: Location::Folder(folder), name, extras: Vec::new() })
+    }
+
     pub fn name(&self) -> Option<&str> {
         match self {
             Self::Named(requirement) => Some(requirement.name.as_ref()),

@@ -7,7 +7,7 @@ use super::{advised, warning};
 use crate::project::case::Case;
 use crate::project::offers::{Shelf, is_on_pytorchs_index};
 use crate::project::pick::{Limit, Obstacle, Via};
-use crate::project::tables::{is_foreign, pip_name};
+use crate::project::tables::{TABLES, is_foreign, pip_name};
 use crate::project::{locks, replay};
 
 pub(super) fn judge(case: &Case) -> Vec<Finding> {
@@ -170,17 +170,9 @@ fn lone_index(case: &Case) -> Option<Finding> {
     case.project.steps.iter().find_map(|step| {
         let [index] = step.indexes.as_slice() else { return None };
         let is_pytorchs = matches!(Shelf::of(&index.url.text, "torch"), Some(Shelf::Cuda(_) | Shelf::Cpu));
-        let brings_torch = |need: &&Need| {
-            let releases = cudamend_packages::releases::of(&need.name);
-            let is_ordinary = crate::project::tables::package(&need.name).is_some_and(|package| package.is_ordinary());
-            need.origin == Origin::Index(None)
-                && is_ordinary
-                && (need.name == "transformers"
-                    || releases
-                        .last()
-                        .is_some_and(|last| last.requires().iter().any(|other| other.name.as_ref() == "torch")))
-        };
-        let need = step.needs.iter().find(brings_torch).filter(|_| is_pytorchs && index.kind == IndexKind::Main)?;
+        let is_elsewhere =
+            |need: &&Need| need.origin == Origin::Index(None) && TABLES.not_on_pytorchs_index.contains(&need.name);
+        let need = step.needs.iter().find(is_elsewhere).filter(|_| is_pytorchs && index.kind == IndexKind::Main)?;
         let summary = format!("this makes PyTorch's index the only one, and {} is unlikely to be there", need.name);
         let finding = warning(case.finding(Code::WheelUnavailable, &need.name, &index.url.location, summary));
         Some(advised(finding, "make it an extra index: `--extra-index-url`"))

@@ -3,18 +3,19 @@
 mod places;
 
 use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use cudamend_core::install::{Install, Source};
+use cudamend_core::listed;
 use cudamend_core::requirement::{parse_requirement, range_of};
-use cudamend_core::{Host, listed};
-use cudamend_inventory::read::packages::{Distribution, Packages};
+use cudamend_inventory::read::packages::Packages;
 use cudamend_store::{KeptWheel, StoreError, Wheels};
 use pep440_rs::Version;
 use pep508_rs::{ExtraName, Requirement};
 
 use self::places::{Candidate, Place};
 use super::judge::{self, Kernels, Misfit};
+use super::provenance::{Provenance, record_origin};
 use super::wanted::{Direct, Location};
 use super::{Site, Wanted};
 use crate::journal::package_folders;
@@ -29,6 +30,8 @@ pub(crate) struct Search {
     /// Where the user said that it is, if not on an index.
     location: Option<Location>,
     commit: Option<String>,
+    /// What to record in place of `location`.
+    provenance: Option<Provenance>,
     places: VecDeque<Place>,
     /// Each source that would not do, and why.
     passed_over: Vec<String>,
@@ -61,6 +64,7 @@ impl Search {
             extras,
             location,
             commit: None,
+            provenance: None,
             places,
             passed_over,
             candidate: None,
@@ -115,6 +119,10 @@ impl Search {
         }
         let places = vec![Place::Direct(direct.location.clone())];
         Self::start(site, &Wanted::Direct(direct), places, Vec::new())
+    }
+
+    pub(super) fn recorded_as(self, provenance: Option<Provenance>) -> Self {
+        Self { provenance, ..self }
     }
 
     /// Another build of an installed package, from where that came. Another version is taken only where it is allowed.
@@ -254,13 +262,15 @@ impl Search {
         let main = Packages::list(fixer.host, &[staged.as_path().into()]).all.pop();
         let main = main.ok_or_else(|| RepairError::Declined("it holds no package".to_owned()))?;
         if own.is_some() {
-            self.record_origin(fixer.host, &main)?;
+            let origin = self.location.as_ref().and_then(|location| location.record(self.commit.clone()));
+            record_origin(fixer.host, &main, origin)?;
         }
         site.attempted.insert(main.name.clone());
         let mut requirements = site.needs.of(&main, &self.extras);
         // Even with --no-deps, a wheel for another torch is the wrong wheel.
         requirements
             .retain(|it| it.name.as_ref() != main.name && (site.with_dependencies || it.name.as_ref() == "torch"));
+        requirements.retain(|_| !site.is_resolved);
         let mut pins = site.settle(work, &requirements, true)?;
         pins.retain(|pin| pin.name != main.name);
         let chosen_for = package_folders(&site.python.site);
@@ -276,6 +286,7 @@ impl Search {
         if site.is_broken(&main.name) && self.location.is_some() {
             site.held.remove(&main.name);
         }
+        self.provenance.iter().try_for_each(|provenance| provenance.record(fixer.host, &main))?;
         site.adopt(work, &staged, &chosen_for).map(|()| None)
     }
 
@@ -283,24 +294,6 @@ impl Search {
         requirements
             .retain(|it| site.needs.applies(it, &self.extras) && Some(it.name.as_ref()) != self.name.as_deref());
         requirements
-    }
-
-    /// The installer has noted our own passing file as the package's origin. Puts the true one there, or none.
-    fn record_origin(&self, host: &dyn Host, package: &Distribution) -> std::io::Result<()> {
-        const FILE: &str = "direct_url.json";
-        let (file, record) = (package.metadata.join(FILE), package.metadata.join("RECORD"));
-        let text = host.read_text(&record).unwrap_or_default();
-        let mut lines: Vec<_> =
-            text.lines().filter(|line| !line.contains(&format!(".dist-info/{FILE},"))).map(str::to_owned).collect();
-        // Either may be a hard link into the installer's cache.
-        let replace = |path: &Path, content: Option<String>| {
-            let _ = std::fs::remove_file(path);
-            content.map_or(Ok(()), |content| fs_err::write(path, content))
-        };
-        let origin = self.location.as_ref().and_then(|location| location.record(self.commit.clone()));
-        lines.extend(origin.as_ref().map(|_| format!("{}/{FILE},,", package.metadata.name())));
-        replace(&file, origin.map(|origin| origin.to_string()))?;
-        replace(&record, Some(lines.join("\n") + "\n"))
     }
 }
 

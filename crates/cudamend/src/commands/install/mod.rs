@@ -1,6 +1,7 @@
 //! `cudamend install`: show where each package would come from, ask, install it, and report the proof.
 
 pub mod project;
+mod verdict;
 
 use std::path::PathBuf;
 
@@ -25,7 +26,7 @@ pub struct Args {
     packages: Vec<String>,
     #[command(flatten)]
     project: ProjectArgs,
-    /// Also edit the project's files to say the set that is installed
+    /// Also edit the project's files to say the set that is installed, and save it as a lock
     #[arg(long, requires = "project")]
     write: bool,
     /// Make the project's environment with this Python, such as 3.12
@@ -68,6 +69,8 @@ enum Status {
     Installed,
     /// It did not work, and was taken back.
     RolledBack,
+    /// With `--project`: it does not work, and the environment that was made for it stays.
+    Failed,
 }
 
 impl Args {
@@ -112,7 +115,7 @@ impl Document {
         Exit::errors_if(match self.status {
             Status::AlreadyInstalled | Status::Installed => self.findings.iter().any(Finding::is_error),
             Status::Planned => !change.consent.dry_run,
-            Status::Declined | Status::RolledBack => true,
+            Status::Declined | Status::RolledBack | Status::Failed => true,
         })
     }
 }
@@ -146,6 +149,7 @@ fn write(page: &mut Page, document: &Document, undo: &str) {
         Status::Planned => (BOLD, "Nothing was changed"),
         Status::Declined => (BAD, "Nothing was changed"),
         Status::RolledBack => (BAD, "The installation was taken back, and the environment is as it was"),
+        Status::Failed => (BAD, "It does not work"),
         Status::Installed if has_errors => (BAD, "Installed, but the errors above remain"),
         Status::Installed => (GOOD, "Installed"),
     };

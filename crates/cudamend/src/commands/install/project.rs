@@ -1,112 +1,126 @@
-//! `cudamend install --project`: the nearest set that works, in the project's environment, which is made if need be.
+//! `cudamend install --project`: shows one plan, installs it into the project's environment, and says what was proved.
 
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::path::Path;
 
 use anyhow::ensure;
 use cudamend_core::host::LiveHost;
 use cudamend_core::shell::Shell;
-use cudamend_core::{Host, HostPath, Os, Purpose, Version, listed};
-use cudamend_diagnosis::project::{Change, Mending, Opened, Setting, mend};
-use cudamend_diagnosis::rules::Fault;
-use cudamend_inventory::facts::{Facts, Python, PythonKind};
+use cudamend_core::{Host, HostPath, Os, Version};
+use cudamend_diagnosis::project::{Change, Opened, Setting};
+use cudamend_inventory::facts::PythonKind;
 use cudamend_inventory::read::python;
 use cudamend_packages::Subject;
-use cudamend_plan::{Impasse, InstallTool, Switch};
-use cudamend_project::{FileEdit, IndexKind, Manager};
-use cudamend_repair::{
-    Action, Dialogue, Fixer, InstallRequest, NewEnvironment, Options, Proposal, RepairError, Wanted,
-};
-use cudamend_store::{Progress, Silent};
+use cudamend_project::{Manager, survey};
+use cudamend_repair::NewEnvironment;
+use cudamend_setup::{Dating, Destination, Outcome, Package, Plan, ProjectProof, Resolver, Setup, SetupError, Tools};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Args, Status};
-use crate::commands::fix::{self, write_actions};
+use super::{Args, Status, verdict};
+use crate::commands::fix::write_actions;
+use crate::commands::project::resolving::{Date, use_pythons_here, write_moves};
 use crate::commands::project::write::{self, Prepared};
-use crate::commands::project::{without_pytorchs_index, write_cautions, write_changes, write_header};
-use crate::machine::{Description, managed_python, pythons_on_path, usual_python};
+use crate::commands::project::{write_header, write_list};
+use crate::machine::Description;
 use crate::report::text;
 use crate::terminal::{self, Page};
 use crate::{Exit, progress};
+
+const LOCK: &str = "pylock.toml";
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "ProjectInstallation")]
 pub struct Document {
     #[serde(flatten)]
-    install: super::Document,
+    pub(super) install: super::Document,
     /// The environment's folder.
     environment: HostPath,
+    as_of: Date,
+    /// Null if there is no plan.
+    python_version: Option<Version>,
+    /// Every package of the set that an index serves.
+    packages: Vec<Package>,
     /// Where the set differs from the project's requirements.
     changes: Vec<Change>,
+    /// The packages that no line pins, and that go past the project's date or leave its lock.
+    forced: Vec<Change>,
+    /// The packages that the project imports and does not declare.
+    pub(super) added: Vec<Change>,
+    /// The packages that were moved since the proof failed with the planned ones.
+    pub(super) mended: Vec<String>,
+    /// The edits and stand-ins that outdated sources needed.
+    pub(super) ported: Vec<String>,
     /// What the moves may break.
     cautions: Vec<String>,
+    /// What the project asks for and was not installed.
+    pub(super) left_out: Vec<String>,
+    /// Null if the project's imports were not tried.
+    pub(super) project_proof: Option<ProjectProof>,
     /// The files that `--write` has changed.
     written: Vec<String>,
 }
 
-/// Takes what has been agreed to as such, and puts anything else to the user. With nobody to ask, it only listens.
-struct Agreed<'a> {
-    actions: &'a [Action],
-    user: Option<&'a fix::Change>,
-}
-
-impl Dialogue for Agreed<'_> {
-    fn approve(&self, faults: &[Fault], proposal: &Proposal) -> bool {
-        let was_shown = |action: &Action| self.actions.iter().any(|shown| shown.summary == action.summary);
-        self.user.is_some_and(|user| proposal.actions.iter().all(was_shown) || user.approve(faults, proposal))
+impl Document {
+    fn describe(&mut self, plan: &Plan) {
+        self.python_version = Some(plan.python().clone());
+        self.packages.clone_from(&plan.packages);
+        self.changes.clone_from(&plan.mending.changes);
+        self.forced.clone_from(&plan.forced);
+        self.added.clone_from(&plan.added);
+        self.cautions = [plan.mending.cautions.clone(), plan.notes.clone()].concat();
     }
 
-    fn progress(&self) -> Arc<dyn Progress> {
-        self.user.map_or(Arc::new(Silent), Dialogue::progress)
+    fn decline(&mut self, error: SetupError, page: &mut Page) -> anyhow::Result<()> {
+        self.install.reason = Some(error.to_string());
+        match error {
+            SetupError::Impasse(impasse) => self.install.next_steps = impasse.changes,
+            SetupError::ErrorsRemain(mending) => {
+                text::write_findings(page, &mending.remaining);
+                (self.install.findings, self.changes) = (mending.remaining, mending.changes);
+            }
+            error if !error.is_answer() => return Err(error.into()),
+            _ => {}
+        }
+        Ok(())
     }
 }
-
-const UNATTENDED: Agreed = Agreed { actions: &[], user: None };
 
 struct Installation<'a> {
     args: &'a Args,
     host: LiveHost,
     subject: Subject,
     opened: Opened,
+    dating: Dating,
     setting: Setting,
-    prefix: HostPath,
-    /// The environment, if it is there already.
-    existing: Option<Python>,
-    /// Those that a new one could be made from.
-    pythons: Vec<Python>,
+    destination: Destination,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
-    let mut installation = Installation::new(args)?;
-    let (mut page, outcome) = (Page::default(), installation.choose());
+    let installation = Installation::new(args)?;
+    let (packages, changes, forced, added, mended, ported, cautions, left_out, written) = Default::default();
     let mut document = Document {
         install: super::Document::new(Status::Declined, None),
-        environment: installation.prefix.clone(),
-        changes: outcome.iter().flat_map(|mending| mending.changes.clone()).collect(),
-        cautions: outcome.iter().flat_map(|mending| mending.cautions.clone()).collect(),
-        written: Vec::new(),
+        environment: installation.destination.prefix.clone().into(),
+        as_of: (&installation.dating).into(),
+        python_version: None,
+        packages,
+        changes,
+        forced,
+        added,
+        mended,
+        ported,
+        cautions,
+        left_out,
+        project_proof: None,
+        written,
     };
-    match &outcome {
-        Err(impasse) => {
-            document.install.reason = Some(impasse.summary.clone());
-            document.install.next_steps.clone_from(&impasse.changes);
-        }
-        Ok(mending) if !mending.remaining.is_empty() => {
-            text::write_findings(&mut page, &mending.remaining);
-            document.install.reason = Some("no set of versions mends these errors".to_owned());
-            document.install.findings.clone_from(&mending.remaining);
-        }
-        Ok(mending) => {
-            installation.use_indexes(mending);
-            installation.carry_out(mending, &mut document)?;
-        }
-    }
+    let mut page = Page::default();
+    let shown_additions = match installation.carry_out(&mut document, &mut page) {
+        Ok(count) => count,
+        Err(error) => document.decline(error.downcast()?, &mut page).map(|()| 0)?,
+    };
     let undo = Shell::usual(Os::CURRENT).line(["cudamend", "undo", "--python", &installation.shown_prefix()]);
-    // The files have changed, whatever the environment needed.
-    if document.written.is_empty() || document.install.status != Status::AlreadyInstalled {
-        super::write(page.gap(), &document.install, &undo);
-    }
+    verdict::write(page.gap(), &document, shown_additions, &undo);
     if !document.written.is_empty() {
         write::write_written(page.gap(), &installation.opened.project, &document.written);
     }
@@ -114,20 +128,28 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
     Ok(document.install.exit(&args.change))
 }
 
+/// The environment that is named or active, else the project's `.venv`.
+fn destination(host: &LiveHost, subject: &Subject, root: &Path) -> anyhow::Result<Destination> {
+    let own = host.absolute(root).tidied().join(".venv");
+    let named = subject.python.clone().or_else(|| python::active_prefix(host));
+    let named = named.or((!NewEnvironment::is_vacant(&own)).then(|| own.clone()));
+    let python = named.map(|named| python::find(host, Some(&named))).transpose()?.flatten().map(|it| it.python);
+    let prefix = python.as_ref().map_or(own, |python| python.prefix.clone()).to_path_buf();
+    // A link in the project may lead to an environment that other projects share.
+    let real_root = fs_err::canonicalize(root)?;
+    let is_inside = |path: &Path| path.canonicalize().is_ok_and(|real| real.starts_with(&real_root));
+    let is_projects_own =
+        python.as_ref().is_none_or(|it| is_inside(&prefix) && (is_inside(&it.site) || !it.site.exists()));
+    Ok(Destination { prefix, python, is_projects_own })
+}
+
 impl<'a> Installation<'a> {
     fn new(args: &'a Args) -> anyhow::Result<Self> {
         let (change, (host, subject)) = (&args.change, args.change.open()?);
         let description = Description::here(args.python_version.clone());
         let mut setting = description.setting(&change.local.hardware, None, change.goal.purpose)?;
-        let own =
-            HostPath::from(std::path::absolute(write::project_root(args.project.path())?)?).tidied().join(".venv");
-        let is_own_there = own.symlink_metadata().is_ok();
-        let named =
-            subject.python.clone().or_else(|| python::active_prefix(&host)).or(is_own_there.then(|| own.clone()));
-        let existing = named.map(|named| python::find(&host, Some(&named))).transpose()?.flatten().map(|it| it.python);
-        let pythons = Vec::from_iter(usual_python().filter(|_| existing.is_none()));
-        setting.machine.pythons_at_hand = pythons.iter().map(|python| python.version.clone()).collect();
-        if let Some(python) = &existing {
+        let destination = destination(&host, &subject, &write::project_root(args.project.path())?)?;
+        if let Some(python) = &destination.python {
             ensure!(
                 args.python_version.as_ref().is_none_or(|asked| python.version.starts_with(asked)),
                 "{} has Python {}, and --python-version is only for a new environment: deactivate or remove that one first",
@@ -136,235 +158,155 @@ impl<'a> Installation<'a> {
             );
             setting.machine.python = Some(Version::new(&[3, python.version.minor()]));
         }
-        let (opened, prefix) =
-            (args.project.open(&setting)?, existing.as_ref().map_or(own, |python| python.prefix.clone()));
-        Ok(Self { args, host, subject, opened, setting, prefix, existing, pythons })
+        let (opened, dating) = args.project.open(&mut setting)?;
+        use_pythons_here(&mut setting, &opened.project);
+        Ok(Self { args, host, subject, opened, dating, setting, destination })
     }
 
-    fn choose(&mut self) -> Result<Mending, Impasse> {
-        let project = &self.opened.project;
-        let mut mending = mend(project, &self.setting)?;
-        if self.existing.is_none() && self.base_for(&mending).is_none() {
-            self.pythons.extend(pythons_on_path().into_iter().chain(managed_python(&mending.selection.python)));
-            self.setting.machine.pythons_at_hand = self.pythons.iter().map(|python| python.version.clone()).collect();
-            mending = mend(project, &self.setting)?;
-        }
-        let fixer = Fixer::new(&self.host, &self.subject, self.args.change.options(), &UNATTENDED);
-        let is_in_reach = fixer.reaches_pytorch(&mending.selection.installs());
-        Ok((!is_in_reach).then(|| without_pytorchs_index(project, &self.setting)).flatten().unwrap_or(mending))
-    }
-
-    /// A Python of the chosen series, with its headers if anything is compiled.
-    fn base_for(&self, mending: &Mending) -> Option<&Python> {
-        let compiles = mending.selection.purpose() > Purpose::Run || mending.sources.iter().any(|it| it.compiles_cuda);
-        let suits = |python: &&Python| {
-            python.version.starts_with(&mending.selection.python)
-                && (python.has_headers || !compiles)
-                && python.kind != PythonKind::Embedded
+    /// Gives how many of the additions the plan has shown.
+    fn carry_out(&self, document: &mut Document, page: &mut Page) -> anyhow::Result<usize> {
+        let (change, project, progress) = (&self.args.change, &self.opened.project, progress::on_stderr());
+        progress.step(&format!("resolving {} with uv, {}", self.opened.title(), self.dating));
+        let (survey, tools) =
+            (survey(project), Tools::find(&self.host, &project.root, change.consent.offline, &*progress)?);
+        let resolver = Resolver::new(&self.host, (project, &survey), &self.setting, &tools, &*progress);
+        let mut setup = Setup {
+            host: &self.host,
+            subject: &self.subject,
+            options: change.options(),
+            resolver: resolver.beside(self.destination.installed(&self.host)),
+            destination: &self.destination,
+            wheel_dir: self.args.wheel_dir.as_deref().map(std::path::absolute).transpose()?,
+            user: change,
         };
-        self.pythons.iter().find(suits)
-    }
+        let plan = setup.resolver.resolve()?;
+        document.describe(&plan);
+        let mut shown = Page::default();
+        write_header(&mut shown, &self.setting, &self.opened, &self.dating, plan.python());
+        write_moves(&mut shown, &plan, &self.dating);
+        let unread =
+            project.unread.iter().chain(&survey.notes).filter(|it| it.drops_requirements && it.include.is_none());
+        let (for_build, unread): (Vec<_>, Vec<_>) =
+            unread.partition(|it| it.location.file.ends_with("setup.py") || it.location.file.ends_with(".toml"));
+        document.left_out = unread.iter().map(|unread| format!("{}: {}", unread.location, unread.reason)).collect();
+        write_list(&mut shown, "left out", &document.left_out);
+        write_list(
+            &mut shown,
+            "not read",
+            &Vec::from_iter(for_build.iter().map(|it| format!("{}: {}", it.location, it.reason))),
+        );
+        let proposed = setup.propose(&plan).inspect_err(|_| shown.gap().print_aside())?;
+        document.install.actions.clone_from(&proposed.actions);
 
-    /// Gives the installers the project's own indexes, in variables, where a password is not shown to `ps`.
-    fn use_indexes(&mut self, mending: &Mending) {
-        let project = &self.opened.project;
-        for index in &mending.indexes {
-            let folder = index.folder(&project.root).map(|folder| self.host.absolute(&folder));
-            let address = folder.and_then(|folder| url::Url::from_file_path(folder).ok());
-            let address = address.map_or(index.url.text.clone(), String::from);
-            let names = match index.kind {
-                IndexKind::Links => LINKS,
-                IndexKind::Main => [("PIP_INDEX_URL", None), ("UV_DEFAULT_INDEX", None)],
-                _ => [("PIP_EXTRA_INDEX_URL", Some(" ")), ("UV_INDEX", Some(" "))],
-            };
-            for (name, separator) in names {
-                let before =
-                    separator.and_then(|between| Some(format!("{}{between}", self.host.variables().text(name)?)));
-                self.host.set_variable(name, Path::new(&format!("{}{address}", before.unwrap_or_default())));
-            }
-            // As pip does. uv alone would take a package only from the first index that has it.
-            if project.manager != Manager::Uv && index.kind == IndexKind::Extra {
-                self.host.set_variable("UV_INDEX_STRATEGY", Path::new("unsafe-best-match"));
-            }
-        }
-    }
-
-    fn request(&self, mending: &Mending) -> anyhow::Result<InstallRequest> {
-        let named = mending.selection.installs().into_iter().map(|install| Ok(Wanted::Named(install.requirement)));
-        let sources = mending.sources.iter().filter(|source| source.compiles_cuda || !source.is_editable);
-        let wanted = named.chain(sources.map(|source| Wanted::parse(&self.host, &source.requirement)));
-        Ok(InstallRequest {
-            constraints: mending.constraints.clone(),
-            is_projects_own: mending.changes.is_empty() || self.args.write,
-            ..self.args.request(wanted.collect::<Result<_, _>>()?)?
-        })
-    }
-
-    /// The project's own environment is there to hold its set, so any version in it may change.
-    fn options(&self) -> Options {
-        let options = self.args.change.options();
-        let is_own = self.prefix.starts_with(self.host.absolute(&self.opened.project.root).tidied());
-        Options { allow_version_change: options.allow_version_change || is_own, ..options }
-    }
-
-    fn subject_in(&self, prefix: &Path) -> Subject {
-        let python = self.existing.as_ref().map_or(prefix.into(), |python| python.executable.clone());
-        Subject { python: Some(python), binary: None, ..self.subject.clone() }
-    }
-
-    fn new_environment(&self, mending: &Mending) -> Result<Option<NewEnvironment>, RepairError> {
-        let (prefix, offline) = (self.prefix.to_path_buf(), self.args.change.consent.offline);
-        Ok(match self.base_for(mending).filter(|_| mending.conda_only.is_empty()) {
-            _ if self.existing.is_some() => None,
-            Some(base) => Some(NewEnvironment::from_python(prefix, base)),
-            None => {
-                progress::on_stderr().step("solving with conda's channels");
-                Some(NewEnvironment::from_conda(
-                    &self.host,
-                    prefix,
-                    &mending.selection.python,
-                    &mending.conda_only,
-                    &mending.selection.installs(),
-                    offline,
-                )?)
-            }
-        })
-    }
-
-    /// What an installation would do first. A new environment is stood in for by one in a scratch folder.
-    fn rehearse(&self, request: &InstallRequest, new: Option<&NewEnvironment>) -> anyhow::Result<super::Document> {
-        let scratch = tempfile::tempdir()?;
-        if new.map(|new| new.make_stand_in(&self.host, scratch.path())).transpose()? == Some(false) {
-            return Ok(super::Document::new(Status::Planned, None));
-        }
-        let (subject, options) = (self.subject_in(scratch.path()), Options { dry_run: true, ..self.options() });
-        let report = Fixer::new(&self.host, &subject, options, &UNATTENDED).install(request)?;
-        Ok(super::Document::of(report, &self.flags()))
-    }
-
-    fn carry_out(&self, mending: &Mending, document: &mut Document) -> anyhow::Result<()> {
-        let (change, project, request) = (&self.args.change, &self.opened.project, self.request(mending)?);
-        let edits: &[FileEdit] = match self.args.write {
-            true => mending.edits.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?,
-            false => &[],
-        };
-        write::require_editable(project, edits)?;
-        let new = self.new_environment(mending)?;
-        document.install = self.rehearse(&request, new.as_ref())?;
-        if new.is_some() && document.install.is_done() {
+        let mut prepared = self.args.write.then(|| self.prepare(&plan, &setup.resolver)).transpose()?;
+        prepared.iter().for_each(|prepared| prepared.write_diff(&mut shown));
+        write_actions(&mut shown, &proposed.actions);
+        if !change.consent.is_given(shown.gap(), change.json) {
             document.install.status = Status::Planned;
+            return Ok(plan.added.len());
         }
-        let is_declined = document.install.status == Status::Declined;
-        let actions = &mut document.install.actions;
-        actions.splice(..0, new.iter().filter(|_| !is_declined).flat_map(NewEnvironment::actions));
+        // The lock is renewed first, so that a set which its tool refuses is never installed.
+        prepared.iter_mut().try_for_each(|prepared| prepared.finish_lock(project))?;
+        let (planned, shown_additions) = (plan.versions(), plan.added.len());
+        let outcome = setup.carry_out(plan, &proposed)?;
 
-        let mut plan = Page::default();
-        write_header(&mut plan, &self.setting, &self.opened, &mending.selection.python);
-        write_changes(plan.gap(), "", &mending.changes, &mending.kept);
-        write_cautions(plan.gap(), mending);
-        if is_declined || (actions.is_empty() && edits.is_empty()) {
-            plan.gap().print_aside();
-            return Ok(());
+        let works = outcome.failure.is_none() && outcome.proof.is_some();
+        if let Some(prepared) = prepared.as_mut().filter(|_| works && outcome.plan.versions() != planned) {
+            *prepared = self.prepare(&outcome.plan, &setup.resolver)?;
+            prepared.finish_lock(project)?;
+            prepared.write_diff(page);
         }
-        let mut prepared =
-            (!edits.is_empty()).then(|| Prepared::new(project, edits, change.consent.offline)).transpose()?;
-        prepared.iter().for_each(|prepared| prepared.write_diff(&mut plan));
-        if !actions.is_empty() {
-            write_actions(&mut plan, actions);
-        }
-        if !change.consent.is_given(plan.gap(), change.json) {
-            document.install.status = Status::Planned;
-            return Ok(());
-        }
-
-        // The lock file is renewed first, so that a set which its tool refuses is never installed.
-        prepared.as_mut().map(|prepared| prepared.finish_lock(project)).transpose()?;
-        let made = new.as_ref().map(|new| new.make(&self.host, &*progress::on_stderr())).transpose()?;
-        let (subject, agreed) = (self.subject_in(&self.prefix), Agreed { actions, user: Some(change) });
-        let report = Fixer::new(&self.host, &subject, self.options(), &agreed).install(&request)?;
-        let next_steps = self.next_steps(mending, &report.facts);
-        document.install = super::Document::of(report, &self.flags());
-        if !document.install.is_done() {
-            // An environment that was just made is gone again.
-            document.install.status = if made.is_some() { Status::Declined } else { document.install.status };
-            return Ok(());
-        }
-        if let Some((made, new)) = made.zip(new) {
-            made.keep();
-            document.install.actions.splice(..0, new.actions().into_iter().take(1));
-            let left_out = format!("install {} yourself, if the program needs that", listed(new.left_out()));
-            document.install.status = Status::Installed;
-            document.install.next_steps = Vec::from_iter((!new.left_out().is_empty()).then_some(left_out));
-        }
-        document.install.next_steps.extend(next_steps);
+        let prepared = prepared.filter(|_| works);
+        prepared.iter().filter(|it| !it.names.is_empty()).try_for_each(|it| it.apply(&outcome.plan.mending.changes))?;
+        self.report(outcome, document);
         if let Some(prepared) = prepared {
-            prepared.apply(&mending.changes)?;
             document.install.next_steps.extend(prepared.next_steps);
             document.written = prepared.names;
         }
-        Ok(())
+        Ok(shown_additions)
+    }
+
+    /// The edits of `--write`, and the lock of the set: in the project's own tool, or else as a `pylock.toml`.
+    fn prepare(&self, plan: &Plan, resolver: &Resolver) -> anyhow::Result<Prepared> {
+        let (project, edits) = (&self.opened.project, &plan.mending.edits);
+        let has_own_lock = project.lock.as_ref().is_some_and(|lock| lock.file != LOCK);
+        if let Some(error) = edits.as_ref().err().filter(|_| has_own_lock) {
+            anyhow::bail!("{error}");
+        }
+        let versions = if has_own_lock { plan.versions() } else { Vec::new() };
+        let mut prepared = Prepared::locking(
+            project,
+            edits.as_deref().unwrap_or_default(),
+            self.args.change.consent.offline,
+            &versions,
+        )?;
+        prepared.next_steps.extend(edits.as_ref().err().map(ToString::to_string));
+        // A lock that another tool made may hold other systems too.
+        let is_ours = |text: String| text.contains("created-by = \"cudamend\"");
+        match plan.lock(resolver).filter(|_| !has_own_lock) {
+            Some(_) if !self.host.read_text(&project.root.join(LOCK)).is_none_or(is_ours) => {
+                prepared.next_steps.push(format!("renew {LOCK} with the tool that made it"));
+            }
+            Some(lock) => prepared.add_file(LOCK, &lock)?,
+            None if has_own_lock => {}
+            None => {
+                prepared.next_steps.push(format!("{LOCK} is not written, since an address in it would hold a secret"))
+            }
+        }
+        Ok(prepared)
+    }
+
+    fn report(&self, outcome: Outcome, document: &mut Document) {
+        let Outcome { report, plan, is_new, failure, proof, mended, ported, warnings, mut next_steps } = outcome;
+        document.describe(&plan);
+        let kind = report.facts.python.as_ref().map(|python| python.kind);
+        let actions = std::mem::take(&mut document.install.actions);
+        let install = &mut document.install;
+        *install = super::Document::of(report, &self.flags());
+        install.actions.splice(..0, actions);
+        install.status = match install.status {
+            Status::Installed | Status::AlreadyInstalled if failure.is_some() => Status::Failed,
+            Status::AlreadyInstalled if is_new => Status::Installed,
+            status => status,
+        };
+        if !install.is_done() && install.status != Status::Failed {
+            install.findings.clear();
+        } else if python::active_prefix(&self.host).is_none() && self.subject.python.is_none() {
+            next_steps.push(format!("to use the environment: {}", self.activation(kind)));
+        }
+        if install.is_done() && !plan.mending.changes.is_empty() && !self.args.write && plan.mending.edits.is_ok() {
+            let words = [self.args.project.command("install"), vec!["--write".to_owned()], self.flags()].concat();
+            let gain = match self.opened.project.manager {
+                Manager::Uv | Manager::Poetry => "so that the next sync keeps this set",
+                _ => "so that others get this set too",
+            };
+            next_steps.push(format!("to edit the project's files, {gain}: {}", Shell::usual(Os::CURRENT).line(words)));
+        }
+        (install.reason, install.next_steps) = (failure, next_steps);
+        (document.project_proof, document.mended, document.ported) = (proof, mended, ported);
+        document.left_out.extend(warnings);
+    }
+
+    fn activation(&self, kind: Option<PythonKind>) -> String {
+        let (shell, folder) = (Shell::usual(Os::CURRENT), Path::new(".").join(self.shown_prefix()));
+        let in_folder = |name: &str| folder.join(name).display().to_string();
+        match Os::CURRENT {
+            _ if kind == Some(PythonKind::Conda) => {
+                format!("{} COMMAND", shell.line(["cudamend", "run", "--python", &self.shown_prefix(), "--"]))
+            }
+            Os::Linux => shell.line(["source", &in_folder("bin/activate")]),
+            Os::Windows => shell.line([in_folder(r"Scripts\Activate.ps1")]),
+        }
     }
 
     /// The environment's folder, from here if it lies below.
     fn shown_prefix(&self) -> String {
-        let inside =
-            self.prefix.strip_prefix(self.host.current_dir()).ok().filter(|inside| inside.components().count() > 0);
-        inside.unwrap_or(&self.prefix).display().to_string()
+        let prefix = &self.destination.prefix;
+        let inside = prefix.strip_prefix(self.host.current_dir()).ok().filter(|inside| inside.components().count() > 0);
+        inside.unwrap_or(prefix).display().to_string()
     }
 
     fn flags(&self) -> Vec<String> {
         [vec!["--python".to_owned(), self.shown_prefix()], self.args.change.local.hardware.flags()].concat()
     }
-
-    fn next_steps(&self, mending: &Mending, facts: &Facts) -> Vec<String> {
-        let (project, tool, shell) = (&self.opened.project, InstallTool::of(facts), Shell::usual(Os::CURRENT));
-        let is_conda = facts.python.as_ref().is_some_and(|python| python.kind == PythonKind::Conda);
-        let mut steps = Vec::new();
-        if python::active_prefix(&self.host).is_none() && self.subject.python.is_none() {
-            let folder = Path::new(".").join(self.shown_prefix());
-            let in_folder = |name: &str| folder.join(name).display().to_string();
-            let line = match Os::CURRENT {
-                _ if is_conda => {
-                    format!("{} COMMAND", shell.line(["cudamend", "run", "--python", &self.shown_prefix(), "--"]))
-                }
-                Os::Linux => shell.line(["source", &in_folder("bin/activate")]),
-                Os::Windows => shell.line([in_folder(r"Scripts\Activate.ps1")]),
-            };
-            steps.push(format!("to use the environment: {line}"));
-        }
-        let editable = mending.sources.iter().filter(|source| source.is_editable && !source.compiles_cuda);
-        let mut folders: Vec<_> = editable.map(|source| source.requirement.clone()).collect();
-        let root = self.host.absolute(&project.root).tidied();
-        let is_package = root.join("setup.py").is_file()
-            || self.host.read_text(&root.join("pyproject.toml")).is_some_and(|text| text.contains("[build-system]"));
-        if is_package
-            && mending.sources.iter().all(|source| HostPath::from(PathBuf::from(&source.requirement)).tidied() != root)
-        {
-            folders.push(root.to_string());
-        }
-        let install = |folder: &String| {
-            format!("to install the project's own code: {}", tool.install(&[] as &[Switch], &["-e", folder]))
-        };
-        steps.extend(folders.iter().map(install));
-        if self.existing.is_some() && !mending.conda_only.is_empty() {
-            steps.push(match is_conda {
-                true => format!("for the packages that only conda has: {}", tool.conda_install(&mending.conda_only)),
-                false => {
-                    format!("only conda's names are known for {}: install them yourself", listed(&mending.conda_only))
-                }
-            });
-        }
-        if !mending.changes.is_empty() && !self.args.write {
-            let words = [self.args.project.command("install"), vec!["--write".to_owned()], self.flags()].concat();
-            let risk = match project.manager {
-                Manager::Uv | Manager::Poetry => "so that the next sync keeps this set",
-                _ => "so that others get this set too",
-            };
-            steps.push(format!("to edit the project's files, {risk}: {}", shell.line(words)));
-        }
-        steps
-    }
 }
-
-/// The variables for pages of links, each with what stands between its entries.
-const LINKS: [(&str, Option<&str>); 2] = [("PIP_FIND_LINKS", Some(" ")), ("UV_FIND_LINKS", Some(","))];

@@ -1,6 +1,7 @@
 //! `cudamend plan`: the versions that work together on a machine, before anything is installed.
 
 pub mod project;
+mod project_lines;
 
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
@@ -107,7 +108,7 @@ impl Args {
         match format {
             // Docker on Windows runs Linux containers, with the driver of Windows.
             Format::Dockerfile => (machine.platform.os, machine.in_image, machine.glibc) = (Os::Linux, true, None),
-            _ if self.snapshot.is_none() && machine.platform == Platform::CURRENT => {
+            _ if self.snapshot.is_none() && self.project.project.is_none() && machine.platform == Platform::CURRENT => {
                 machine.pythons_at_hand.extend(usual_python().map(|python| python.version));
             }
             _ => {}

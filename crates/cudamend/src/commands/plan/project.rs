@@ -2,20 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use cudamend_core::install::Install;
-use cudamend_core::shell::Shell;
-use cudamend_core::{Finding, listed};
-use cudamend_diagnosis::project::{Change, Mending, Opened, Setting, assess, mend};
-use cudamend_plan::{InstallTool, Program, Switch};
-use cudamend_project::Manager;
+use cudamend_core::host::LiveHost;
+use cudamend_core::requirement::parse_requirement;
+use cudamend_core::{Finding, Platform, Version, listed};
+use cudamend_diagnosis::project::{Assessment, Change, Mending, Setting, assess, mend};
+use cudamend_plan::{Impasse, Selection};
+use cudamend_project::{Manager, Project, survey};
+use cudamend_setup::{Dating, Package, Plan, Resolver, SetupError, Tools};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Args, Format, unused_folder, write_lines};
-use crate::commands::project::confirm::{Confirmation, Verdict, confirm, index_options};
-use crate::commands::project::{
-    without_pytorchs_index, write, write_cautions, write_changes, write_header, write_impasse, write_list,
-};
+use super::project_lines::ProjectLines;
+use super::{Args, Format, write_lines};
+use crate::commands::project::resolving::{Date, use_pythons_here, write_moves};
+use crate::commands::project::{write, write_cautions, write_changes, write_header, write_impasse, write_list};
 use crate::report::text;
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, Page};
 use crate::{Exit, progress};
@@ -24,10 +24,18 @@ use crate::{Exit, progress};
 pub struct Document {
     #[serde(flatten)]
     plan: super::Document,
+    as_of: Date,
+    python_version: Version,
     /// The version that results for each GPU package and each package that moves, by pip's name.
     pins: BTreeMap<String, String>,
+    /// Every package that uv has resolved. Where it was not asked, those of `pins`.
+    packages: Vec<Package>,
     /// Empty where the project works as it is.
     changes: Vec<Change>,
+    /// The packages that no line pins, and that go past the project's date or leave its lock.
+    forced: Vec<Change>,
+    /// The packages that the project imports and does not declare.
+    added: Vec<Change>,
     /// The pinned packages that stay.
     kept: Vec<String>,
     /// What the moves may break.
@@ -42,113 +50,169 @@ pub struct Document {
     next_steps: Vec<String>,
 }
 
-/// Where PyTorch's index does not answer and the user's own does, the plan is made again without it.
-fn confirmed(
-    args: &Args,
-    opened: &Opened,
-    setting: &Setting,
-    mending: Mending,
-) -> anyhow::Result<(Mending, Confirmation)> {
-    if args.consent.offline {
-        return Ok((mending, Confirmation::not_asked("--offline was given")));
-    }
-    let project = &opened.project;
-    progress::on_stderr().step("asking the installer whether the set resolves");
-    let first = confirm(&mending, &project.root)?;
-    let uses_own_index = mending.selection.installs().iter().find_map(Install::pytorch_index).is_some();
-    let has_failed = first.verdict == Verdict::Unconfirmed && !first.output.is_empty();
-    if has_failed
-        && uses_own_index
-        && !mending.changes.is_empty()
-        && let Some(other) = without_pytorchs_index(project, setting)
-    {
-        let second = confirm(&other, &project.root)?;
-        if second.verdict == Verdict::Resolves {
-            return Ok((other, second));
-        }
-    }
-    Ok((mending, first))
+#[derive(Clone, Copy, PartialEq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+enum Verdict {
+    Resolves,
+    DoesNotResolve,
+    /// The installer was not asked, or could not answer.
+    Unconfirmed,
 }
 
-/// The lines for what no index serves, which go before the last line of the plan.
-fn source_lines(args: &Args, mending: &Mending, format: Format) -> Vec<String> {
-    let (os, folder) = (mending.selection.machine().platform.os, unused_folder());
-    let (shell, is_image) = (Shell::usual(os), format == Format::Dockerfile);
-    let python = os.pick(
-        format!("{folder}/bin/python"),
-        format!(r".\{folder}\{}python.exe", if format == Format::Conda { "" } else { r"Scripts\" }),
-    );
-    let program = if matches!(format, Format::Uv | Format::Dockerfile) { Program::Uv } else { Program::Pip };
-    let tool = InstallTool::new(program, (!is_image).then_some(python), shell);
-    let root =
-        std::path::absolute(args.project.path()).unwrap_or_default().components().collect::<std::path::PathBuf>();
-    let line = |source: &cudamend_diagnosis::project::SourcePackage| {
-        let inside = std::path::Path::new(&source.requirement).strip_prefix(&root).ok().filter(|_| is_image);
-        let requirement = inside.map_or(source.requirement.clone(), |inside| format!("/src/{}", inside.display()));
-        match source.compiles_cuda {
-            true if is_image => {
-                tool.compile(&requirement, &cudamend_plan::compilation("", &mending.selection.machine().gpus), &[])
-            }
-            true => shell.line(
-                ["cudamend", "install", "--yes", "--python", &folder, &requirement]
-                    .map(str::to_owned)
-                    .into_iter()
-                    .chain(args.hardware.flags()),
-            ),
-            false => tool.install(
-                &[] as &[Switch],
-                &source.is_editable.then_some("-e").into_iter().chain([&*requirement]).collect::<Vec<_>>(),
-            ),
+#[derive(Clone, Serialize, JsonSchema)]
+struct Confirmation {
+    verdict: Verdict,
+    summary: String,
+    /// The installer's last lines, where it failed.
+    output: Vec<String>,
+}
+
+enum Answer {
+    Resolved(Box<Plan>),
+    /// What the tables give, where uv has given no set.
+    FromTables(Box<Mending>, Confirmation),
+    Impasse(Impasse),
+}
+
+fn unconfirmed(why: &str, output: Vec<String>) -> Confirmation {
+    let summary = format!("no installer has confirmed that the set resolves: {why}");
+    Confirmation { verdict: Verdict::Unconfirmed, summary, output }
+}
+
+impl Answer {
+    fn find(args: &Args, project: &Project, setting: &Setting, dating: &Dating) -> anyhow::Result<Self> {
+        let from_tables = |confirmation| {
+            mend(project, setting)
+                .map_or_else(Self::Impasse, |mending| Self::FromTables(Box::new(mending), confirmation))
+        };
+        if args.consent.offline {
+            return Ok(from_tables(unconfirmed("--offline was given", Vec::new())));
         }
-    };
-    let lines = mending.sources.iter().map(line);
-    if !is_image || mending.sources.is_empty() {
-        return lines.collect();
+        let (host, progress) = (LiveHost::current(), progress::on_stderr());
+        progress.step(&format!("resolving with uv, {dating}"));
+        let resolved = Tools::find(&host, &project.root, false, &*progress)
+            .and_then(|tools| Resolver::new(&host, (project, &survey(project)), setting, &tools, &*progress).resolve());
+        let lines = |error: &SetupError| error.to_string().lines().map(str::to_owned).collect();
+        Ok(match resolved {
+            Ok(plan) => Self::Resolved(Box::new(plan)),
+            Err(SetupError::Impasse(impasse)) => Self::Impasse(impasse),
+            Err(SetupError::ErrorsRemain(mending)) => {
+                Self::FromTables(mending, unconfirmed("errors remain", Vec::new()))
+            }
+            Err(error) if error.is_inconclusive() => from_tables(unconfirmed("uv could not answer", lines(&error))),
+            Err(error) if error.is_answer() => {
+                let summary = "uv finds that the set does not resolve".to_owned();
+                from_tables(Confirmation { verdict: Verdict::DoesNotResolve, summary, output: lines(&error) })
+            }
+            Err(error) => return Err(error.into()),
+        })
     }
-    let start = ["RUN apt-get update && apt-get install -y --no-install-recommends git ca-certificates", "COPY . /src"];
-    start.map(str::to_owned).into_iter().chain(lines.map(|line| format!("RUN {line}"))).collect()
+
+    fn plan(&self) -> Option<&Plan> {
+        if let Self::Resolved(plan) = self { Some(plan) } else { None }
+    }
+
+    fn mending(&self) -> Option<&Mending> {
+        match self {
+            Self::Resolved(plan) => Some(&plan.mending),
+            Self::FromTables(mending, _) => Some(mending),
+            Self::Impasse(_) => None,
+        }
+    }
+
+    fn selection(&self) -> Result<Selection, &Impasse> {
+        match self {
+            Self::Resolved(plan) => {
+                let pins = plan.requirements().into_iter().filter_map(|line| parse_requirement(&line));
+                Ok(plan.mending.selection.clone().with_resolved(pins.collect()))
+            }
+            Self::FromTables(mending, _) => Ok(mending.selection.clone()),
+            Self::Impasse(impasse) => Err(impasse),
+        }
+    }
+
+    fn confirmation(&self) -> Option<Confirmation> {
+        match self {
+            Self::Resolved(plan) => Some(Confirmation {
+                verdict: Verdict::Resolves,
+                summary: format!(
+                    "uv confirms that the set resolves, in {}",
+                    text::counted(plan.packages.len(), "package")
+                ),
+                output: Vec::new(),
+            }),
+            Self::FromTables(_, confirmation) => Some(confirmation.clone()),
+            Self::Impasse(_) => None,
+        }
+    }
+}
+
+fn document(
+    args: &Args,
+    setting: &Setting,
+    format: Format,
+    dating: &Dating,
+    answer: &Answer,
+    assessment: Assessment,
+) -> Document {
+    let (mending, plan) = (answer.mending(), answer.plan());
+    let of_tables = |mending: &Mending| {
+        let package = |(name, version): (&String, &String)| {
+            let own = assessment.packages.iter().find(|it| it.name == *name && it.version == *version);
+            let basis = own.map_or(cudamend_diagnosis::project::Basis::Moved, |package| package.basis);
+            Package { name: name.clone(), version: version.clone(), basis, published: None }
+        };
+        mending.pins.iter().map(package).collect()
+    };
+    let notes = plan.iter().flat_map(|plan| &plan.notes);
+    Document {
+        plan: args.document(setting, format, answer.selection().as_ref().map_err(|impasse| *impasse)),
+        as_of: dating.into(),
+        python_version: mending.map_or(assessment.python.clone(), |mending| mending.selection.python.clone()),
+        pins: mending.map(|mending| mending.pins.clone()).unwrap_or_default(),
+        packages: plan.map(|plan| plan.packages.clone()).or(mending.map(of_tables)).unwrap_or_default(),
+        changes: mending.map(|mending| mending.changes.clone()).unwrap_or_default(),
+        forced: plan.map(|plan| plan.forced.clone()).unwrap_or_default(),
+        added: plan.map(|plan| plan.added.clone()).unwrap_or_default(),
+        kept: mending.map(|mending| mending.kept.clone()).unwrap_or_default(),
+        cautions: notes.chain(mending.iter().flat_map(|mending| &mending.cautions)).cloned().collect(),
+        findings: mending.map_or(assessment.findings, |mending| mending.remaining.clone()),
+        not_judged: plan.map_or(assessment.not_judged, |plan| plan.mending.not_judged.clone()),
+        confirmation: answer.confirmation(),
+        written: Vec::new(),
+        next_steps: Vec::new(),
+    }
 }
 
 pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
-    let setting = args.setting(format)?;
-    let opened = args.project.open(&setting)?;
-    if args.write {
-        write::require_settled(&opened.project.root)?;
+    let mut setting = args.setting(format)?;
+    let (opened, dating) = args.project.open(&mut setting)?;
+    let project = &opened.project;
+    if args.snapshot.is_none() && setting.machine.platform == Platform::CURRENT && format != Format::Dockerfile {
+        use_pythons_here(&mut setting, project);
     }
-    let (project, assessment) = (&opened.project, assess(&opened.project, &setting));
-    let outcome = match mend(project, &setting) {
-        Ok(mending) => Ok(confirmed(args, &opened, &setting, mending)?),
-        Err(impasse) => Err(impasse),
-    };
-    let mending = outcome.as_ref().ok().map(|(mending, _)| mending);
-    let mut document = Document {
-        plan: args.document(&setting, format, outcome.as_ref().map(|(mending, _)| &mending.selection)),
-        pins: mending.map(|mending| mending.pins.clone()).unwrap_or_default(),
-        changes: mending.map(|mending| mending.changes.clone()).unwrap_or_default(),
-        kept: mending.map(|mending| mending.kept.clone()).unwrap_or_default(),
-        cautions: mending.map(|mending| mending.cautions.clone()).unwrap_or_default(),
-        findings: mending.map_or(assessment.findings, |mending| mending.remaining.clone()),
-        not_judged: assessment.not_judged,
-        confirmation: outcome.as_ref().ok().map(|(_, confirmation)| confirmation.clone()),
-        written: Vec::new(),
-        next_steps: Vec::new(),
-    };
+    if args.write {
+        write::require_settled(&project.root)?;
+    }
+    let answer = Answer::find(args, project, &setting, &dating)?;
+    let mut document = document(args, &setting, format, &dating, &answer, assess(project, &setting));
     let mut page = Page::default();
-    write_header(&mut page, &setting, &opened, &assessment.python);
+    write_header(&mut page, &setting, &opened, &dating, &document.python_version);
     let works = document.findings.iter().all(|finding| !finding.is_error())
         && document.confirmation.as_ref().is_some_and(|confirmation| confirmation.verdict != Verdict::DoesNotResolve);
-    match &outcome {
-        Ok((mending, confirmation)) => {
-            add_own_lines(args, &opened, mending, &mut document.plan);
-            write_plan(page.gap(), &document, mending, confirmation);
-        }
-        Err(impasse) => write_impasse(page.gap(), impasse),
+    if let Some(mending) = answer.mending() {
+        let lines = ProjectLines { args, project, mending, plan: answer.plan(), format };
+        lines.add_to(&mut document.plan.lines);
+        document.next_steps = if args.write { Vec::new() } else { lines.preconditions() };
     }
+    write_plan(page.gap(), &document, &answer, &dating);
+
     let mut is_done = works;
-    match mending.filter(|mending| works && !mending.changes.is_empty()) {
+    match answer.mending().filter(|mending| works && !mending.changes.is_empty()) {
         Some(mending) if args.write => {
             let edits = mending.edits.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
-            let mut prepared = write::Prepared::new(project, edits, args.consent.offline)?;
+            let versions = answer.plan().map(Plan::versions).unwrap_or_default();
+            let mut prepared = write::Prepared::locking(project, edits, args.consent.offline, &versions)?;
             prepared.write_diff(&mut page);
             let is_given = args.consent.is_given(page.gap(), args.json);
             page = Page::default();
@@ -164,9 +228,10 @@ pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
             is_done = is_given || args.consent.dry_run;
         }
         _ if args.write => drop(page.gap().put(BOLD, "Nothing was changed.").line("")),
-        _ if args.wants_lines_only() => {}
-        Some(_) => drop(page.gap().line("Add --write to make these changes in the project's files.")),
-        None => {}
+        Some(mending) if mending.edits.is_ok() && !args.wants_lines_only() => {
+            page.gap().line("Add --write to make these changes in the project's files.");
+        }
+        _ => {}
     }
     if args.wants_lines_only() {
         page.gap().print_aside();
@@ -180,42 +245,29 @@ pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
     Ok(Exit::errors_if(!is_done))
 }
 
-fn add_own_lines(args: &Args, opened: &Opened, mending: &Mending, plan: &mut super::Document) {
-    let options = index_options(mending, &opened.project.root);
-    let shell = Shell::usual(mending.selection.machine().platform.os);
-    if let Some(line) = plan
-        .lines
-        .iter_mut()
-        .rfind(|line| line.contains("pip install") && !line.contains("--no-build-isolation"))
-        .filter(|_| !options.is_empty())
-    {
-        *line = format!("{line} {}", shell.line(options));
-    }
-    let last = plan.lines.len().saturating_sub(1);
-    plan.lines.splice(last..last, source_lines(args, mending, plan.format));
-    if !mending.conda_only.is_empty() {
-        plan.lines.insert(
-            last,
-            format!("# Left out, since only conda's names for them are known: {}", mending.conda_only.join(" ")),
-        );
-    }
-}
-
-fn write_plan(page: &mut Page, document: &Document, mending: &Mending, confirmation: &Confirmation) {
-    if mending.changes.is_empty() && mending.remaining.is_empty() {
-        let pins = listed(mending.pins.iter().map(|(name, version)| format!("{name} {version}")));
+fn write_plan(page: &mut Page, document: &Document, answer: &Answer, dating: &Dating) {
+    if answer.mending().is_some_and(|mending| mending.changes.is_empty() && mending.remaining.is_empty()) {
+        let pins = listed(document.pins.iter().map(|(name, version)| format!("{name} {version}")));
         match pins.is_empty() {
             true => page.line("These files name no GPU framework that can be judged."),
             false => page.put(GOOD, "The project needs no change").line(format_args!(": it gets {pins}.")),
         };
     }
-    write_changes(page, "", &mending.changes, &mending.kept);
-    write_cautions(page.gap(), mending);
-    write_list(page, "not judged", &document.not_judged);
-    if !mending.remaining.is_empty() {
-        page.gap().put(BAD, "These errors would remain:").line("");
-        text::write_findings(page, &mending.remaining);
+    match answer {
+        Answer::Resolved(plan) => write_moves(page, plan, dating),
+        Answer::FromTables(mending, _) => {
+            write_changes(page, "", &mending.changes, &mending.kept);
+            write_cautions(page.gap(), mending);
+        }
+        Answer::Impasse(impasse) => return write_impasse(page, impasse),
     }
+    write_list(page, "not judged", &document.not_judged);
+    write_list(page, "first", &document.next_steps);
+    if !document.findings.is_empty() {
+        page.gap().put(BAD, "These errors would remain:").line("");
+        text::write_findings(page, &document.findings);
+    }
+    let Some(confirmation) = &document.confirmation else { return };
     let style = if confirmation.verdict == Verdict::DoesNotResolve { BAD } else { DIM };
     page.gap().put(style, &confirmation.summary).line("");
     for line in &confirmation.output {

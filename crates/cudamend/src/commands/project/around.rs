@@ -42,7 +42,14 @@ impl Around {
     pub fn explain(&self, facts: &Facts, findings: &mut [Finding], local: &Local) -> Vec<FileEdit> {
         let mut blamed = findings.iter_mut().filter(|finding| OF_A_VERSION.contains(&finding.code)).peekable();
         let (machine, gpus) = (TargetMachine::of(facts), facts.driver.gpus.clone());
-        let setting = Setting { machine, gpus, is_described: false, toolkits: Vec::new(), purpose: Purpose::Run };
+        let setting = Setting {
+            machine,
+            gpus,
+            is_described: false,
+            toolkits: Vec::new(),
+            purpose: Purpose::Run,
+            resolving: Default::default(),
+        };
         let Some(opened) = blamed.peek().and_then(|_| open(&self.root, &Parts::default(), &setting).ok()) else {
             return Vec::new();
         };

@@ -5,15 +5,17 @@ use std::path::Path;
 use cudamend_core::host::driver::Gpu;
 use cudamend_core::shell::Shell;
 use cudamend_core::{Code, Finding, Os, Platform, Purpose, Version, distinct, listed};
-use cudamend_diagnosis::project::{Change, Mending, Opened, Resolved, Setting, assess, mend};
+use cudamend_diagnosis::project::{ASSUMED, Basis, Change, Mending, Opened, Resolved, Setting, assess, mend};
 use cudamend_plan::{Impasse, TargetMachine};
 use cudamend_project::Manager;
+use cudamend_setup::Dating;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::resolving::{Date, use_pythons_here};
 use super::{ProjectArgs, github, write_changes, write_header, write_list};
 use crate::Exit;
-use crate::machine::{Description, usual_python};
+use crate::machine::Description;
 use crate::report::{Driver, Library, text};
 use crate::target::Hardware;
 use crate::terminal::{self, BAD, BOLD, DIM, DOUBTFUL, GOOD, Page, SCHEMA};
@@ -29,9 +31,10 @@ pub struct Document {
     driver: Driver,
     /// The files that were read, relative to the project's folder. The first is the one that it is set up from.
     files: Vec<String>,
-    /// The Python that it is judged with.
+    as_of: Date,
+    /// The Python that the project would be installed with.
     python_version: Version,
-    /// What the project's own installer would take today.
+    /// The GPU packages that the project's pins or its lock state, or that are assumed for an open range.
     resolved: Vec<Resolved>,
     findings: Vec<Finding>,
     /// The changes that `plan --project` would make.
@@ -62,14 +65,14 @@ pub struct Request<'a> {
 impl Request<'_> {
     pub fn run(&self, json: bool, is_for_github: bool) -> anyhow::Result<Exit> {
         let mut setting = self.description.setting(self.hardware, self.snapshot, self.purpose)?;
-        if !setting.is_described && self.snapshot.is_none() {
-            setting.machine.pythons_at_hand.extend(usual_python().map(|python| python.version));
+        let (opened, dating) = self.project.open(&mut setting)?;
+        if self.snapshot.is_none() && setting.machine.platform == Platform::CURRENT {
+            use_pythons_here(&mut setting, &opened.project);
         }
-        let opened = self.project.open(&setting)?;
         let assessment = assess(&opened.project, &setting);
         let mut findings = assessment.findings;
         let has_errors = findings.iter().any(Finding::is_error);
-        let plan = has_errors.then(|| mend(&opened.project, &setting));
+        let plan = (!findings.is_empty()).then(|| mend(&opened.project, &setting));
         for finding in findings.iter_mut().filter(|finding| finding.remedy.summary.is_empty()) {
             self.advise(finding, &opened, &setting, plan.as_ref());
         }
@@ -93,7 +96,8 @@ impl Request<'_> {
                 assumed: !self.hardware.flags().is_empty(),
             },
             files: opened.project.files().map(str::to_owned).collect(),
-            python_version: assessment.python,
+            as_of: (&dating).into(),
+            python_version: mending.as_ref().map_or(assessment.python, |mending| mending.selection.python.clone()),
             resolved: assessment.packages,
             findings,
             changes: mending.iter().flat_map(|mending| mending.changes.clone()).collect(),
@@ -103,7 +107,7 @@ impl Request<'_> {
         };
         terminal::print(json, &document, |page, document| match is_for_github {
             true => github::write(page, &document.findings, &opened.project.root),
-            false => write(page, document, &setting, &opened, mending.as_ref()),
+            false => write(page, document, &setting, &opened, &dating, mending.as_ref()),
         })?;
         Ok(Exit::errors_if(has_errors))
     }
@@ -144,8 +148,9 @@ impl Request<'_> {
             finding.code,
             Code::NvccMissing | Code::ToolkitMismatch | Code::CompilerArchUnsupported | Code::LibraryMissing
         );
-        let remedy = &mut finding.remedy;
-        match plan.filter(|_| finding.severity == cudamend_core::Severity::Error) {
+        let is_assumed = finding.evidence.iter().any(|evidence| evidence.label == ASSUMED);
+        let (is_mended, remedy) = (finding.is_error() || is_assumed, &mut finding.remedy);
+        match plan.filter(|_| is_mended) {
             Some(Err(impasse)) => {
                 remedy.summary = format!("no set of versions mends this: {}", impasse.summary);
                 remedy.steps.clone_from(&impasse.changes);
@@ -199,8 +204,15 @@ fn write_support(page: &mut Page, support: &[Support]) {
     }
 }
 
-fn write(page: &mut Page, document: &Document, setting: &Setting, opened: &Opened, mending: Option<&Mending>) {
-    write_header(page, setting, opened, &document.python_version);
+fn write(
+    page: &mut Page,
+    document: &Document,
+    setting: &Setting,
+    opened: &Opened,
+    dating: &Dating,
+    mending: Option<&Mending>,
+) {
+    write_header(page, setting, opened, dating, &document.python_version);
     let title = |package: &Resolved| format!("{} {}", package.name, package.version);
     let width = document.resolved.iter().map(|package| title(package).len()).max().unwrap_or_default();
     page.gap();
@@ -215,9 +227,9 @@ fn write(page: &mut Page, document: &Document, setting: &Setting, opened: &Opene
         if shown.contains(&remedy.summary.as_str()) {
             text::write_problem(page, finding);
             page.field("  fix", "as above");
-        } else if let Some(mending) =
-            mending.filter(|mending| remedy.automatic && finding.is_error() && !mending.changes.is_empty())
-        {
+        } else if let Some(mending) = mending.filter(|mending| {
+            remedy.automatic && remedy.summary.starts_with("the nearest") && !mending.changes.is_empty()
+        }) {
             text::write_problem(page, finding);
             page.field("  fix", "the nearest set that works");
             write_changes(page, "             ", &mending.changes, &mending.kept);
@@ -248,6 +260,10 @@ fn write(page: &mut Page, document: &Document, setting: &Setting, opened: &Opene
         true => (BAD, text::conclusion(&document.findings)),
         false if document.resolved.iter().all(|package| package.version.is_empty()) => {
             (DOUBTFUL, "These files name no GPU framework that can be judged.".to_owned())
+        }
+        false if document.resolved.iter().any(|package| package.basis == Basis::Assumed) => {
+            let settling = "Open ranges are only assumed here: `cudamend plan --project` has uv resolve them.";
+            (DOUBTFUL, format!("{} {settling}", text::conclusion(&document.findings)))
         }
         false if document.gpus.is_empty() => {
             (DOUBTFUL, format!("{} Whether it suits a GPU is unknown.", text::conclusion(&document.findings)))

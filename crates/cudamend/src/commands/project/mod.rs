@@ -2,16 +2,17 @@
 
 pub mod around;
 pub mod check;
-pub mod confirm;
 pub mod github;
+pub mod resolving;
 pub mod write;
 
 use std::path::{Path, PathBuf};
 
 use cudamend_core::{distinct, listed};
-use cudamend_diagnosis::project::{Change, Mending, Opened, Setting, mend, open};
-use cudamend_plan::{Impasse, TargetMachine};
-use cudamend_project::{Parts, Project};
+use cudamend_diagnosis::project::{Change, Mending, Opened, Setting, open};
+use cudamend_plan::Impasse;
+use cudamend_project::Parts;
+use cudamend_setup::{AsOf, Dating};
 
 use crate::terminal::{BAD, BOLD, DIM, DOUBTFUL, Page};
 
@@ -20,7 +21,7 @@ const KEPT_SHOWN: usize = 3;
 
 #[derive(clap::Args)]
 pub struct ProjectArgs {
-    /// Take the packages from a project: its folder, or one of its files. Nothing of it is run
+    /// Take the packages from a project: its folder, or one of its files. Nothing of it runs before you agree
     #[arg(long, value_name = "PATH")]
     pub project: Option<PathBuf>,
     /// Include this extra of the project. May be repeated
@@ -29,6 +30,9 @@ pub struct ProjectArgs {
     /// Include this dependency group, or this feature of pixi. May be repeated
     #[arg(long, value_name = "NAME", requires = "project", value_delimiter = ',')]
     group: Vec<String>,
+    /// Take the releases of this day, such as 2023-06-30, or `today` [default: the day of the project's last commit]
+    #[arg(long, value_name = "DATE", requires = "project")]
+    as_of: Option<AsOf>,
 }
 
 impl ProjectArgs {
@@ -36,8 +40,12 @@ impl ProjectArgs {
         self.project.as_deref().unwrap_or(Path::new("."))
     }
 
-    pub fn open(&self, setting: &Setting) -> anyhow::Result<Opened> {
-        Ok(open(self.path(), &Parts { extras: self.extra.clone(), groups: self.group.clone() }, setting)?)
+    /// Also tells `setting` the project's date.
+    pub fn open(&self, setting: &mut Setting) -> anyhow::Result<(Opened, Dating)> {
+        let opened = open(self.path(), &Parts { extras: self.extra.clone(), groups: self.group.clone() }, setting)?;
+        let dating = Dating::of(&opened.project, self.as_of);
+        setting.resolving.as_of = dating.at;
+        Ok((opened, dating))
     }
 
     /// `cudamend COMMAND` with these flags again.
@@ -48,23 +56,19 @@ impl ProjectArgs {
             .map(str::to_owned)
             .into_iter()
             .chain([self.path().display().to_string()]);
-        start.chain(parts.flat_map(|(flag, name)| [flag.to_owned(), name.clone()])).collect()
+        let date = self.as_of.iter().flat_map(|date| ["--as-of".to_owned(), date.to_string()]);
+        start.chain(parts.flat_map(|(flag, name)| [flag.to_owned(), name.clone()])).chain(date).collect()
     }
 }
 
-/// The nearest set among the builds of the usual index, if one works.
-pub fn without_pytorchs_index(project: &Project, setting: &Setting) -> Option<Mending> {
-    let machine = TargetMachine { users_index_only: true, ..setting.machine.clone() };
-    let mut mending =
-        mend(project, &Setting { machine, ..setting.clone() }).ok().filter(|it| it.remaining.is_empty())?;
-    mending
-        .cautions
-        .insert(0, "PyTorch's index is out of reach, so this is the nearest set on the usual one".to_owned());
-    Some(mending)
-}
-
 /// The machine and the project, as the first lines of a report.
-pub fn write_header(page: &mut Page, setting: &Setting, opened: &Opened, python: &cudamend_core::Version) {
+pub fn write_header(
+    page: &mut Page,
+    setting: &Setting,
+    opened: &Opened,
+    dating: &Dating,
+    python: &cudamend_core::Version,
+) {
     let (machine, project) = (&setting.machine, &opened.project);
     let gpus = listed(distinct(setting.gpus.iter().map(cudamend_snapshot::gpu_title)));
     let gpus = if gpus.is_empty() { "unknown (give --gpu)".to_owned() } else { gpus };
@@ -74,8 +78,9 @@ pub fn write_header(page: &mut Page, setting: &Setting, opened: &Opened, python:
     let system = if project.image.is_some() { "Linux" } else { machine.platform.os.pick("Linux", "Windows") };
     page.field(
         "Project",
-        format_args!("{}{extra}, for {} and Python {python} on {system}", project.entry, project.manager.name()),
+        format_args!("{}{extra}, for {} and Python {python} on {system}", opened.title(), project.manager.name()),
     );
+    page.field("Date", dating);
 }
 
 pub fn write_changes(page: &mut Page, indent: &str, changes: &[Change], kept: &[String]) {

@@ -78,11 +78,7 @@ pub struct Prepared {
 }
 
 impl Prepared {
-    pub fn new(project: &Project, edits: &[FileEdit], offline: bool) -> anyhow::Result<Self> {
-        Self::locking(project, edits, offline, &[])
-    }
-
-    /// As [`Self::new`], and the lock file gets the `installed` names and versions. Its other packages stay as they are.
+    /// The lock file gets the `installed` names and versions. Its other packages stay as they are.
     pub fn locking(
         project: &Project,
         edits: &[FileEdit],
@@ -144,7 +140,6 @@ impl Prepared {
     }
 
     /// Writes one more file of the project's folder, such as a `pylock.toml`, under the same journal.
-    #[allow(dead_code, reason = "for `install --project`")]
     pub fn add_file(&mut self, name: &str, text: &str) -> anyhow::Result<()> {
         let path = self.root.join(name);
         ensure!(!path.is_symlink(), "{name} must change, and is a link");

@@ -1,0 +1,137 @@
+//! Cures for a failed proof: an edit that keeps the behaviour, a package that was not declared, or the nearest release
+//! that has the missing name. A move that leaves the failure as it was is taken back.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use cudamend_core::requirement::range_of;
+use cudamend_drift::{Cause, Examiner, Move};
+use cudamend_repair::SetInstallation;
+
+use super::Run;
+use super::proof::{Failure, ProjectProof};
+use crate::resolve::Checkpoint;
+use crate::{Plan, SetupError};
+
+/// What has been tried against the proof's failures.
+#[derive(Default)]
+pub(super) struct Cures<'h> {
+    examiner: Option<Examiner<'h>>,
+    tried: BTreeSet<String>,
+    /// The last move, with the failure that it is to cure and the state before it.
+    on_trial: Option<(cudamend_drift::Failure, Checkpoint)>,
+    /// The moves that have helped.
+    pub moves: Vec<String>,
+    pub ported: Vec<String>,
+    /// Why the first failure is left, where that is known.
+    pub cause: Option<String>,
+}
+
+/// The GPU has decided these, so no failure moves them.
+fn is_gpus(name: &str, plan: &Plan) -> bool {
+    cudamend_repair::is_cuda(name)
+        || plan.mending.pins.contains_key(name) && plan.mending.wanted.for_gpu.iter().any(|it| it == name)
+}
+
+impl Run<'_, '_> {
+    /// Applies the next cure. Gives the plan to go on with, or `None` where nothing is left to try.
+    pub(super) fn cure(
+        &mut self,
+        site: &mut SetInstallation,
+        plan: &Plan,
+        proof: &ProjectProof,
+    ) -> Result<Option<Plan>, SetupError> {
+        let tracebacks: Vec<_> =
+            proof.failures.iter().filter_map(|it| cudamend_drift::Failure::read(&it.output)).collect();
+        let on_trial = self.cures.on_trial.take();
+        if let Some((_, before)) = on_trial.filter(|(cured, _)| tracebacks.first().is_some_and(|it| it.is_like(cured)))
+        {
+            self.step(&format!(
+                "taking back {}, which did not help",
+                self.cures.moves.last().map_or("", String::as_str)
+            ));
+            self.cures.moves.pop();
+            self.setup.resolver.return_to(before);
+            return self.setup.resolver.resolve().map(Some);
+        }
+        let mut has_ported = false;
+        for failure in proof.failures.iter().chain(&proof.warnings) {
+            has_ported |= self.port(site, failure)?;
+        }
+        let before = self.setup.resolver.checkpoint();
+        let count = proof.failures.iter().filter(|failure| self.add_missing(site, failure)).count();
+        match (has_ported || count > 0).then(|| self.setup.resolver.resolve()) {
+            Some(Err(error)) if error.is_answer() => {
+                self.cures.cause = Some(error.to_string());
+                self.setup.resolver.return_to(before);
+                if has_ported { self.setup.resolver.resolve().map(Some) } else { Ok(None) }
+            }
+            Some(next) => next.map(Some),
+            None => tracebacks.into_iter().next().map_or(Ok(None), |first| self.move_drifted(site, plan, first)),
+        }
+    }
+
+    fn port(&mut self, site: &mut SetInstallation, failure: &Failure) -> Result<bool, SetupError> {
+        let traceback = cudamend_drift::Failure::read(&failure.output);
+        for frame in traceback.iter().flat_map(|traceback| traceback.frames().into_iter().rev()) {
+            if let Some(summary) = site.port(Path::new(&frame.file), frame.line as usize, &self.setup.resolver.root)? {
+                self.step(&summary);
+                self.cures.ported.push(summary);
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn add_missing(&mut self, site: &SetInstallation, failure: &Failure) -> bool {
+        let Some(module) = failure.missing_module() else { return false };
+        let reason = format!("{} needs `{module}`, which is not declared", failure.subject);
+        let resolver = &mut self.setup.resolver;
+        let is_absent = resolver.provider(module).is_some_and(|(name, _)| site.installed().get(&name).is_none());
+        is_absent && resolver.add_provider(module, reason, None)
+    }
+
+    fn move_drifted(
+        &mut self,
+        site: &SetInstallation,
+        plan: &Plan,
+        failure: cudamend_drift::Failure,
+    ) -> Result<Option<Plan>, SetupError> {
+        let (host, offline) = (self.setup.host, self.setup.options.offline);
+        self.step(&format!("looking for a release that cures `{}`", failure.root().headline()));
+        let examiner =
+            self.cures.examiner.get_or_insert_with(|| Examiner::new(host, &site.python().executable, offline));
+        let verdict = examiner.examine(&failure);
+        for Move { requirements, reason, .. } in verdict.moves {
+            let title = cudamend_core::listed(&requirements);
+            // A package that a source or an index of the project's own gives is not the usual index's.
+            let is_fixed =
+                |name: &str| is_gpus(name, plan) || plan.request.excluded.contains(name) || plan.hashed.contains(name);
+            let is_new = |name: &str| plan.set.get(name).is_none();
+            let may_move = requirements
+                .iter()
+                .all(|it| !is_fixed(it.name.as_ref()) && !is_new(it.name.as_ref()) && !range_of(it).is_empty());
+            if !may_move || !self.cures.tried.insert(title.clone()) {
+                continue;
+            }
+            let before = self.setup.resolver.checkpoint();
+            requirements.iter().for_each(|requirement| self.setup.resolver.require(requirement, &reason));
+            match self.setup.resolver.resolve() {
+                Ok(next)
+                    if next.versions() != plan.versions()
+                        && self.setup.refuse_version_changes(&next, &site.installed()).is_ok() =>
+                {
+                    self.cures.moves.push(format!("{title}: {reason}"));
+                    self.cures.on_trial = Some((failure, before));
+                    return Ok(Some(next));
+                }
+                Err(error) if !error.is_answer() => return Err(error),
+                _ => self.setup.resolver.return_to(before),
+            }
+        }
+        // A system library has advice of its own.
+        let is_telling = !matches!(verdict.cause, Cause::Unknown | Cause::SystemLibrary(_));
+        self.cures.cause = is_telling.then(|| verdict.cause.to_string());
+        Ok(None)
+    }
+}

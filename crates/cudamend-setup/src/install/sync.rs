@@ -1,0 +1,274 @@
+//! Brings an environment to a plan: the wheels first, in one step, and then what must be built.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::time::SystemTime;
+
+use cudamend_core::requirement::{parse_requirement, range_of, satisfies};
+use cudamend_core::{Host, listed};
+use cudamend_installer::{GitAddress, IndexRole, InstallerError, ResolvedPackage};
+use cudamend_inventory::read::packages::{Distribution, Packages};
+use cudamend_repair::{Provenance, RepairError, SetInstallation, Wanted, copy_for_build, port_copy};
+use serde_json::Value;
+
+use super::Run;
+use crate::resolve::applying;
+use crate::source::{Place, Source};
+use crate::{Plan, SetupError};
+
+/// The endings of the files that a build reads, and that an editable package does not use in place.
+const BUILD_INPUTS: [&str; 11] = ["c", "cc", "cpp", "cu", "cuh", "h", "hpp", "pyx", "cfg", "toml", "rs"];
+
+/// Whether an installed package is the planned release. The usual index gives a build no tag.
+fn is_release(installed: &Distribution, planned: &ResolvedPackage) -> bool {
+    installed.version.parse::<pep440_rs::Version>().is_ok_and(|version| {
+        let is_gpu_build = !planned.version.is_local() && !installed.version.contains("+cpu");
+        version == planned.version || (is_gpu_build && version.without_local() == planned.version)
+    })
+}
+
+fn has_changed_since(folder: &Path, time: SystemTime, is_editable: bool) -> bool {
+    let is_own = |entry: &walkdir::DirEntry| {
+        entry.depth() == 0
+            || !(entry.file_name().to_string_lossy().starts_with('.') || entry.path().join("pyvenv.cfg").exists())
+    };
+    let is_input = |entry: &walkdir::DirEntry| {
+        let ending = entry.path().extension().and_then(|it| it.to_str()).unwrap_or_default();
+        BUILD_INPUTS.contains(&ending)
+            || entry.file_name() == "setup.py"
+            || (!is_editable && entry.file_type().is_file())
+    };
+    let mut files = walkdir::WalkDir::new(folder).into_iter().filter_entry(is_own).flatten().filter(is_input);
+    files.any(|file| file.metadata().ok().and_then(|it| it.modified().ok()).is_none_or(|changed| changed > time))
+}
+
+fn origin_of(host: &dyn Host, package: &Distribution) -> Option<Value> {
+    serde_json::from_str(&host.read_text(&package.metadata.join("direct_url.json"))?).ok()
+}
+
+/// The installed package that was built from a folder.
+pub(super) fn built_from<'p>(host: &dyn Host, installed: &'p Packages, folder: &Path) -> Option<&'p Distribution> {
+    let url = url::Url::from_file_path(folder).ok()?;
+    installed.all.iter().find(|package| origin_of(host, package).is_some_and(|it| it["url"] == url.as_str()))
+}
+
+/// Whether a source need not be built again.
+fn is_installed(host: &dyn Host, installed: &Packages, source: &Source, plan: &Plan) -> bool {
+    let named = source.name.as_deref().and_then(|name| installed.get(name));
+    match &source.place {
+        Place::Index => named.is_some_and(|it| plan.set.get(&it.name).is_some_and(|planned| is_release(it, planned))),
+        Place::Address { address, .. } => {
+            let git = GitAddress::parse(address);
+            let is_it = |origin: Value| match git.as_ref().and_then(GitAddress::commit) {
+                Some(commit) => origin["vcs_info"]["commit_id"].as_str().is_some_and(|own| own.starts_with(commit)),
+                None => git.is_none() && origin["url"] == address.as_str(),
+            };
+            installed.all.iter().filter_map(|package| origin_of(host, package)).any(is_it)
+        }
+        Place::Folder { is_editable } => built_from(host, installed, &source.files.folder).is_some_and(|package| {
+            let is_editable =
+                *is_editable && origin_of(host, package).is_some_and(|it| it["dir_info"]["editable"] == true);
+            let time = package.metadata.join("RECORD").metadata().and_then(|it| it.modified());
+            time.is_ok_and(|time| !has_changed_since(&source.files.folder, time, is_editable))
+        }),
+    }
+}
+
+/// What an environment lacks of a plan.
+pub(super) struct Lacking<'p> {
+    pub wheels: Vec<&'p ResolvedPackage>,
+    pub sources: Vec<&'p Source>,
+}
+
+impl<'p> Lacking<'p> {
+    pub fn of(host: &dyn Host, plan: &'p Plan, installed: &Packages) -> Self {
+        let is_there =
+            |planned: &ResolvedPackage| installed.get(&planned.name).is_some_and(|it| is_release(it, planned));
+        Self {
+            wheels: plan.set.packages.iter().filter(|package| package.has_wheel() && !is_there(package)).collect(),
+            sources: plan.sources.iter().filter(|source| !is_installed(host, installed, source, plan)).collect(),
+        }
+    }
+}
+
+/// Whether an error is that of one build, so that another way of building may do.
+fn is_of_build(error: &SetupError) -> bool {
+    matches!(error, SetupError::Installer(InstallerError::Failed { .. }) | SetupError::Repair(RepairError::Declined(_)))
+}
+
+impl Run<'_, '_> {
+    /// Says whether the builds have shown something that calls for another resolution.
+    pub(super) fn sync(&mut self, site: &mut SetInstallation, plan: &Plan) -> Result<bool, SetupError> {
+        let installed = site.installed();
+        self.setup.refuse_version_changes(plan, &installed)?;
+        let Lacking { wheels, sources } = Lacking::of(self.setup.host, plan, &installed);
+        let names = plan.set.packages.iter().map(|package| package.name.clone());
+        let set: BTreeSet<_> = names.chain(plan.sources.iter().filter_map(|source| source.name.clone())).collect();
+        if !wheels.is_empty() {
+            let some = if wheels.len() > 3 {
+                format!("{} packages", wheels.len())
+            } else {
+                listed(wheels.iter().map(|it| &it.name))
+            };
+            self.step(&format!("installing {some} with uv"));
+            let staged = self.setup.resolver.uv.stage(
+                &plan.request,
+                &wheels,
+                &site.python().executable.clone(),
+                &site.staging()?,
+            )?;
+            site.adopt(&staged, None, &set)?;
+        }
+        let mut has_news = false;
+        for source in sources {
+            let title = source.title(&self.setup.resolver.root);
+            if !self.attempted.insert(title.clone()) && source.place != Place::Index {
+                continue;
+            }
+            self.step(&format!("building {title}"));
+            match self.build(site, plan, source, &set) {
+                Ok(names) => has_news |= self.read_requirements(site, plan, source, &names),
+                Err(error) if is_of_build(&error) && source.is_optional => {
+                    let cause = site.take_failed_builds().pop().map_or(error.to_string(), |proof| proof.output);
+                    self.warnings.push(format!(
+                        "the extension in {title} did not build: {}",
+                        cause.lines().next().unwrap_or_default()
+                    ));
+                }
+                Err(error) if is_of_build(&error) && self.take_wheel_instead(plan, source)? => {
+                    self.step(&format!("{title} did not build, so the nearest release with a wheel takes its place"));
+                    site.take_failed_builds();
+                    return Ok(true);
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(has_news)
+    }
+
+    fn take_wheel_instead(&mut self, plan: &Plan, source: &Source) -> Result<bool, SetupError> {
+        let planned =
+            source.name.as_deref().and_then(|name| plan.set.get(name)).filter(|_| source.place == Place::Index);
+        let Some(planned) = planned.filter(|planned| !plan.hashed.contains(&planned.name)) else { return Ok(false) };
+        self.setup.resolver.find_wheel(&planned.name, Some(&planned.version), &plan.request, &plan.mending)
+    }
+
+    /// uv builds in isolation, with tools of the project's date. cudamend builds against the environment, which a script
+    /// that imports torch needs, and so does one that imports what it does not declare.
+    fn build(
+        &self,
+        site: &mut SetInstallation,
+        plan: &Plan,
+        source: &Source,
+        set: &BTreeSet<String>,
+    ) -> Result<Vec<String>, SetupError> {
+        if source.files.needs_own_build() {
+            return self.build_in_environment(site, plan, source);
+        }
+        match self.build_with_uv(site, plan, source, set) {
+            Err(first) if is_of_build(&first) => {
+                let second = self.build_in_environment(site, plan, source);
+                second.map_err(|second| {
+                    if is_of_build(&second) && !site.take_failed_builds().is_empty() { first } else { second }
+                })
+            }
+            built => built,
+        }
+    }
+
+    fn provenance(source: &Source) -> Provenance {
+        match &source.place {
+            Place::Index => Provenance::Index,
+            Place::Address { address, .. } => Provenance::Address(address.clone()),
+            Place::Folder { is_editable: true } => Provenance::Editable(source.files.folder.clone()),
+            Place::Folder { is_editable: false } => Provenance::Folder(source.files.folder.clone()),
+        }
+    }
+
+    fn build_with_uv(
+        &self,
+        site: &mut SetInstallation,
+        plan: &Plan,
+        source: &Source,
+        set: &BTreeSet<String>,
+    ) -> Result<Vec<String>, SetupError> {
+        let (scratch, mut request) = (tempfile::tempdir()?, plan.request.clone());
+        let is_folder = matches!(source.place, Place::Folder { .. });
+        request.requirements = match is_folder {
+            true => {
+                let copy = copy_for_build(&source.files.folder, scratch.path())?;
+                port_copy(self.setup.host, site.python(), &copy)?.iter().for_each(|line| self.step(line));
+                Vec::from_iter(url::Url::from_directory_path(copy).ok().map(String::from))
+            }
+            false => Vec::from_iter(source.place.line()),
+        };
+        // A pin of the project's on a build tool must not lift the date from the builds' own.
+        request
+            .package_dates
+            .retain(|name, _| !["setuptools", "wheel"].contains(&name.as_str()) || plan.request.as_of.is_none());
+        let release =
+            source.name.as_deref().and_then(|name| plan.set.get(name)).filter(|_| source.place == Place::Index);
+        let python = site.python().executable.clone();
+        let staged = self.setup.resolver.uv.stage(&request, release.as_slice(), &python, &site.staging()?)?;
+        Ok(site.adopt(&staged, is_folder.then(|| Self::provenance(source)).as_ref(), set)?)
+    }
+
+    fn build_in_environment(
+        &self,
+        site: &mut SetInstallation,
+        plan: &Plan,
+        source: &Source,
+    ) -> Result<Vec<String>, SetupError> {
+        // By its name, an add-on may be had as a wheel from its maker. That is for a release of the usual index alone.
+        let has_own_index = plan.request.no_index || plan.request.indexes.iter().any(|it| it.role != IndexRole::Links);
+        let named = source.name.as_deref().filter(|name| {
+            source.place == Place::Index
+                && cudamend_repair::is_add_on(name)
+                && !plan.hashed.contains(*name)
+                && !has_own_index
+        });
+        let named = named.and_then(|name| parse_requirement(&format!("{name}=={}", plan.set.get(name)?.version)));
+        let scratch = tempfile::tempdir()?;
+        let folder = match &source.place {
+            Place::Folder { .. } => source.files.folder.clone(),
+            _ if named.is_some() => source.files.folder.clone(),
+            // uv's cache holds other packages beside it, which are no part of this build.
+            _ => copy_for_build(&source.files.folder, scratch.path())?,
+        };
+        let provenance = named.is_none().then(|| Self::provenance(source));
+        let wanted = named.map_or_else(|| Wanted::folder(folder, source.name.clone()), Wanted::Named);
+        self.dialogue.is_building.set(true);
+        let names = site.build(&wanted, provenance);
+        self.dialogue.is_building.set(false);
+        Ok(names?)
+    }
+
+    /// Only a build can tell all that a source needs. Says whether it needs more than was read from its files.
+    fn read_requirements(&mut self, site: &SetInstallation, plan: &Plan, source: &Source, names: &[String]) -> bool {
+        let (installed, resolver) = (site.installed(), &mut self.setup.resolver);
+        let Some(package) = names.first().and_then(|name| installed.get(name)) else { return false };
+        let is_alone = resolver
+            .project
+            .steps
+            .iter()
+            .filter(|step| step.no_dependencies)
+            .flat_map(|step| &step.needs)
+            .any(|need| need.name == package.name);
+        let lines: Vec<_> =
+            package.requirements(self.setup.host, |_| !is_alone).iter().map(ToString::to_string).collect();
+        let is_decided = |name: &str| {
+            let overrides = plan.request.overrides.iter().filter_map(|line| parse_requirement(line));
+            plan.request.excluded.contains(name)
+                || name == package.name
+                || plan.mending.changes.iter().any(|change| change.name == name)
+                || overrides.into_iter().any(|it| it.name.as_ref() == name)
+        };
+        let is_unmet = |needed: &pep508_rs::Requirement| {
+            let planned = plan.set.get(needed.name.as_ref());
+            !is_decided(needed.name.as_ref())
+                && !planned.is_some_and(|it| satisfies(&it.version.to_string(), &range_of(needed)))
+        };
+        let needed = applying(&lines, resolver.markers(plan.python()).as_ref(), &source.extras);
+        resolver.learn(source, &package.name, needed.into_iter().filter(is_unmet).map(|it| it.to_string()).collect())
+    }
+}

@@ -1,0 +1,93 @@
+//! Packages that the project imports and does not declare. A name is never guessed: it comes from the project's own
+//! README or from the curated table.
+
+use cudamend_core::Location;
+use cudamend_core::requirement::normalised;
+use cudamend_diagnosis::project::Wanted;
+use cudamend_installer::ResolvedSet;
+use cudamend_project::{Need, Origin, provider_of};
+
+use super::Resolver;
+use crate::source::Source;
+
+#[derive(Clone)]
+pub(crate) struct Addition {
+    pub name: String,
+    /// As a line of a requirements file.
+    pub line: String,
+    pub reason: String,
+    pub location: Option<Location>,
+}
+
+/// Whether two packages are likely to be builds of one, as `opencv-python` and `opencv-contrib-python` are. If that is
+/// wrong, the proof finds the module missing.
+fn are_variants(one: &str, other: &str) -> bool {
+    const SUFFIXES: [&str; 10] =
+        ["gpu", "cpu", "headless", "contrib", "simd", "binary", "nightly", "cuda", "python", "py"];
+    let stem = |name| {
+        let is_suffix =
+            |word: &&str| SUFFIXES.contains(&word.trim_end_matches(|c: char| c.is_ascii_digit() || c == 'x'));
+        str::split(name, '-').filter(|word| !is_suffix(word)).collect::<Vec<_>>()
+    };
+    stem(one) == stem(other)
+}
+
+impl Resolver<'_> {
+    /// The package that gives a module, with its line.
+    pub(crate) fn provider(&self, module: &str) -> Option<(String, String)> {
+        let (known, top) = (provider_of(module), normalised(module.split('.').next()?));
+        let name = known.map_or(top, |known| normalised(&known.name));
+        let line_of = |need: &Need| match &need.origin {
+            Origin::Remote(address) => Some(format!("{name} @ {address}")),
+            // A tag is for the CUDA of the README's day.
+            _ => Some(Wanted::line_of(need)?.split('+').next()?.to_owned()),
+        };
+        let of_readme = self.project.hints.iter().filter(|need| need.name == name).find_map(line_of);
+        let of_table = known.map(|known| known.git.as_ref().map_or(name.clone(), |git| format!("{name} @ {git}")));
+        Some((name.clone(), of_readme.or(of_table)?))
+    }
+
+    /// Adds the package that gives a module, and says whether there is one that has not been added before.
+    pub(crate) fn add_provider(&mut self, module: &str, reason: String, location: Option<Location>) -> bool {
+        let found = self.provider(module).filter(|(name, _)| self.additions.iter().all(|added| added.name != *name));
+        found.map(|(name, line)| self.additions.push(Addition { name, line, reason, location })).is_some()
+    }
+
+    pub(super) fn add_undeclared(&mut self, set: &ResolvedSet, sources: &[Source]) -> bool {
+        let conda_only =
+            cudamend_core::distinct(self.project.needs().filter(|it| it.is_conda()).map(|it| it.name.as_str()));
+        let own =
+            self.project.needs().filter(|need| !matches!(need.origin, Origin::Index(_))).map(|it| it.name.as_str());
+        let names =
+            set.packages.iter().map(|it| it.name.as_str()).chain(sources.iter().filter_map(|it| it.name.as_deref()));
+        let names: Vec<_> = names.chain(conda_only).chain(own).collect();
+        let is_absent = |name: &str| names.iter().all(|other| !are_variants(name, other));
+        let mut has_added = false;
+        for import in self.survey.imports.iter().filter(|import| import.is_required) {
+            if self.provider(&import.module).is_some_and(|(name, _)| is_absent(&name)) {
+                let reason = format!("imported by {}, and not declared", import.location);
+                has_added |= self.add_provider(&import.module, reason, Some(import.location.clone()));
+            }
+        }
+        if let Some(source) = sources.iter().find(|source| source.files.uses_torch).filter(|_| is_absent("torch")) {
+            let reason = format!("{} is built against it, and it is not declared", source.title(&self.root));
+            has_added |= self.add_provider("torch", reason, None);
+        }
+        has_added
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn builds_of_one_package_are_told_from_other_packages() {
+        for (one, other) in [("opencv-python", "opencv-contrib-python-headless"), ("cupy", "cupy-cuda12x")] {
+            assert!(are_variants(one, other), "{one}");
+        }
+        for (one, other) in [("torch", "torch-scatter"), ("scikit-image", "scikit-learn")] {
+            assert!(!are_variants(one, other), "{one}");
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! A package that must be built, and what its files tell without being run.
+
+use std::path::{Path, PathBuf};
+
+use cudamend_core::requirement::{normalised, parse_requirement};
+use cudamend_core::without_secrets;
+use cudamend_diagnosis::project::Wanted;
+use cudamend_project::{Origin, Parts, Project};
+
+#[derive(Clone)]
+pub(crate) struct Source {
+    /// As far as is known before it is built.
+    pub name: Option<String>,
+    pub place: Place,
+    pub extras: Vec<String>,
+    pub files: SourceFiles,
+    /// Whether the project does not ask for it, so that the proof decides whether it can be done without.
+    pub is_optional: bool,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Place {
+    /// A release on an index that has no wheel here.
+    Index,
+    /// A repository at one commit, or an archive. `hashes` are the project's own.
+    Address {
+        address: String,
+        hashes: Vec<String>,
+    },
+    Folder {
+        is_editable: bool,
+    },
+}
+
+#[derive(Clone)]
+pub(crate) struct SourceFiles {
+    /// The user's own folder, or one in uv's cache. It is only read.
+    pub folder: PathBuf,
+    pub name: Option<String>,
+    pub version: Option<String>,
+    /// Whether it must be built against the environment's torch.
+    pub uses_torch: bool,
+    pub holds_cuda: bool,
+}
+
+fn text_of(path: &Path) -> String {
+    String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
+}
+
+fn header<'t>(metadata: &'t str, key: &'t str) -> impl Iterator<Item = &'t str> {
+    let lines = metadata.lines().take_while(|line| !line.is_empty());
+    lines.filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
+}
+
+/// The lines of an egg-info's `requires.txt`, whose sections are `[extra:marker]`.
+fn egg_requirements(text: &str) -> Vec<String> {
+    let (mut lines, mut condition) = (Vec::new(), String::new());
+    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
+        let Some(section) = line.strip_prefix('[').and_then(|line| line.strip_suffix(']')) else {
+            lines.push(format!("{line}{condition}"));
+            continue;
+        };
+        condition = match section.split_once(':').unwrap_or((section, "")) {
+            ("", marker) => format!(" ; {marker}"),
+            (extra, "") => format!(" ; extra == '{extra}'"),
+            (extra, marker) => format!(" ; ({marker}) and extra == '{extra}'"),
+        };
+    }
+    lines
+}
+
+impl Place {
+    /// An address as a line of a requirements file.
+    pub fn line(&self) -> Option<String> {
+        let Self::Address { address, hashes } = self else { return None };
+        Some(hashes.iter().fold(address.clone(), |line, hash| format!("{line} --hash={hash}")))
+    }
+}
+
+impl SourceFiles {
+    pub fn read(folder: &Path) -> Self {
+        let (metadata, script) = (text_of(&folder.join("PKG-INFO")), text_of(&folder.join("setup.py")));
+        let manifest: toml::Table = text_of(&folder.join("pyproject.toml")).parse().unwrap_or_default();
+        let setting = |table: &str, key: &str| manifest.get(table)?.get(key);
+        let stated = |field, key| header(&metadata, field).next().or_else(|| setting("project", key)?.as_str());
+        let tools = setting("build-system", "requires").and_then(toml::Value::as_array).into_iter().flatten();
+        let is_torch = |tool: &toml::Value| parse_requirement(tool.as_str()?).filter(|it| it.name.as_ref() == "torch");
+        let names_torch = |line: &str| {
+            ["import torch", "from torch"].iter().any(|start| line.trim_start().starts_with(start))
+                || (line.contains("setup_requires") && line.contains("torch"))
+        };
+        Self {
+            folder: folder.to_owned(),
+            name: stated("Name", "name").map(normalised),
+            version: stated("Version", "version").map(str::to_owned),
+            uses_torch: script.lines().any(names_torch) || tools.filter_map(is_torch).next().is_some(),
+            holds_cuda: cudamend_repair::holds_cuda(folder),
+        }
+    }
+
+    /// Whether uv's isolated build would make the wrong wheel: for another torch, or for no GPU.
+    pub fn needs_own_build(&self) -> bool {
+        self.uses_torch || self.holds_cuda
+    }
+
+    /// Its requirements with their markers, as its author's build recorded them, or else as its files state them. A line
+    /// that no installer takes today is left out.
+    pub fn requirements(&self, extras: &[String]) -> Vec<String> {
+        let metadata = text_of(&self.folder.join("PKG-INFO"));
+        let mut lines: Vec<_> = header(&metadata, "Requires-Dist").map(str::to_owned).collect();
+        if lines.is_empty() {
+            let folders = walkdir::WalkDir::new(&self.folder).max_depth(2).sort_by_file_name().into_iter().flatten();
+            let mut eggs = folders.filter(|entry| entry.path().extension().is_some_and(|end| end == "egg-info"));
+            lines = match eggs.next().filter(|_| !metadata.is_empty()) {
+                Some(egg) => egg_requirements(&text_of(&egg.path().join("requires.txt"))),
+                None => self.declared(extras),
+            };
+        }
+        lines.retain(|line| parse_requirement(line).is_some());
+        lines
+    }
+
+    fn declared(&self, extras: &[String]) -> Vec<String> {
+        let parts = Parts { extras: extras.to_vec(), ..Parts::default() };
+        let entries = ["pyproject.toml", "setup.py", "setup.cfg"].into_iter();
+        let projects = entries.filter(|entry| self.folder.join(entry).is_file());
+        let projects = projects.filter_map(|entry| Project::read(&self.folder, entry, &parts).ok());
+        let lines_of = |project: Project| {
+            let line = |need: &cudamend_project::Need| {
+                let line = match &need.origin {
+                    Origin::Remote(address) => format!("{} @ {address}", need.name),
+                    _ => Wanted::line_of(need)?,
+                };
+                Some(need.marker.try_to_string().map_or(line.clone(), |marker| format!("{line} ; {marker}")))
+            };
+            project.needs().filter(|need| !need.is_constraint).filter_map(line).collect::<Vec<_>>()
+        };
+        projects.map(lines_of).find(|lines| !lines.is_empty()).unwrap_or_default()
+    }
+}
+
+impl Source {
+    /// What messages call it. `root` is the project's folder.
+    pub fn title(&self, root: &Path) -> String {
+        match &self.place {
+            Place::Index => [self.name.clone(), self.files.version.clone()].map(Option::unwrap_or_default).join(" "),
+            Place::Address { address, .. } => without_secrets(address).into_owned(),
+            Place::Folder { .. } => match self.files.folder.strip_prefix(root) {
+                Ok(inside) if inside.as_os_str().is_empty() => "the project itself".to_owned(),
+                inside => inside.unwrap_or(&self.files.folder).display().to_string(),
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_eggs_sections_become_markers() {
+        let text =
+            "numpy>=1.18\n\n[:python_version < \"3.8\"]\nbackport\n\n[gl]\npyglet\n[gl:os_name == \"nt\"]\nwin\n";
+        let expected = [
+            "numpy>=1.18",
+            "backport ; python_version < \"3.8\"",
+            "pyglet ; extra == 'gl'",
+            "win ; (os_name == \"nt\") and extra == 'gl'",
+        ];
+        assert_eq!(egg_requirements(text), expected);
+    }
+}
