@@ -18,7 +18,14 @@ fn assert_edits(name: &str, before: &str, after: &str) {
         driver: "580.95.05".parse().ok(),
         ..TargetMachine::new(Platform { os: Os::Linux, arch: Arch::X86_64 })
     };
-    let setting = Setting { machine, gpus: vec![gpu], is_described: true, toolkits: Vec::new(), purpose: Purpose::Run };
+    let setting = Setting {
+        machine,
+        gpus: vec![gpu],
+        is_described: true,
+        toolkits: Vec::new(),
+        purpose: Purpose::Run,
+        resolving: Default::default(),
+    };
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join(name), before.replace("PYTORCH", PYTORCH)).unwrap();
     let project = open(folder.path(), &Parts::default(), &setting).unwrap().project;

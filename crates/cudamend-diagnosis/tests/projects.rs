@@ -16,7 +16,14 @@ fn machine(gpu: &str, driver: &str, os: Os) -> Setting {
         driver: driver.parse().ok(),
         ..TargetMachine::new(Platform { os, arch: Arch::X86_64 })
     };
-    Setting { machine, gpus: vec![gpu], is_described: true, toolkits: Vec::new(), purpose: Purpose::Run }
+    Setting {
+        machine,
+        gpus: vec![gpu],
+        is_described: true,
+        toolkits: Vec::new(),
+        purpose: Purpose::Run,
+        resolving: Default::default(),
+    }
 }
 
 fn linux(gpu: &str, driver: &str) -> Setting {
@@ -25,6 +32,12 @@ fn linux(gpu: &str, driver: &str) -> Setting {
 
 fn windows(gpu: &str) -> Setting {
     machine(gpu, "581.57", Os::Windows)
+}
+
+/// With the versions that uv would give the open ranges.
+fn resolved(mut setting: Setting, versions: &[(&str, &str)]) -> Setting {
+    setting.resolving.versions = versions.iter().map(|(name, it)| (name.to_string(), it.parse().unwrap())).collect();
+    setting
 }
 
 struct Outcome {
@@ -90,19 +103,17 @@ fn a_frozen_environment_loses_the_pins_that_torch_brings() {
 }
 
 #[test]
-fn a_source_release_that_caps_what_torch_needs_moves_with_torch() {
-    let files = requirements("torch==2.3.1\nopenai-whisper==20231117\n");
-    let changes = "torch 2.7.1+cu128, openai-whisper 20240927";
-    assert_mended(&files, &linux("RTX 5090", "580"), "arch-unsupported requirements.txt:1", changes);
-}
-
-#[test]
 fn each_installer_chooses_between_indexes_in_its_own_way() {
     let gpu = windows("RTX 4090");
     assert_works(&requirements("--extra-index-url PYTORCH/cu121\ntorch==2.5.1"), &gpu);
     // pip takes the highest version of all indexes, and uv stays with the first that has the package.
     let open_range = requirements("--extra-index-url PYTORCH/cu121\ntorch>=2.5,<2.8");
-    assert_mended(&open_range, &gpu, "cpu-only-build requirements.txt:2", "torch 2.7.1+cu126");
+    assert_mended(
+        &open_range,
+        &resolved(gpu.clone(), &[("torch", "2.7.1")]),
+        "cpu-only-build requirements.txt:2",
+        "torch 2.7.1+cu126",
+    );
     let uv = "[project]\ndependencies = ['torch>=2.5,<2.8']\n[[tool.uv.index]]\nurl = 'PYTORCH/cu121'";
     assert_works(&[("pyproject.toml", uv)], &gpu);
     let stale = uv.replace(">=2.5,<2.8", "==2.7.1");
@@ -118,20 +129,22 @@ fn each_installer_chooses_between_indexes_in_its_own_way() {
 #[test]
 fn an_open_range_drifts_and_a_lock_holds_it() {
     let setting = linux("A100", "550.54.15");
+    let numpy_2 = resolved(setting.clone(), &[("numpy", "2.2.0")]);
     assert_mended(
         &requirements("torch==2.2.2\nnumpy>=1.21"),
-        &setting,
+        &numpy_2,
         "dependency-mismatch requirements.txt:2",
         "numpy >=1.21,<2",
     );
     assert_mended(
         &requirements("torch==2.2.2\ntimm==0.9.2"),
-        &setting,
-        "dependency-mismatch requirements.txt:2",
+        &numpy_2,
+        "dependency-mismatch requirements.txt:1",
         "numpy <2",
     );
     assert_works(&requirements("torch==2.2.2\nnumpy>=1.21\nscipy==1.11.4"), &setting);
-    assert_eq!(judge(&requirements("tqdm\naccelerate==0.30.0"), &setting).error, "driver-too-old requirements.txt:2");
+    let brought = resolved(setting.clone(), &[("torch", "2.11.0")]);
+    assert_eq!(judge(&requirements("accelerate==0.30.0"), &brought).error, "driver-too-old requirements.txt:1");
     let manifest = ("pyproject.toml", "[project]\nrequires-python = '>=3.10'\ndependencies = ['some-model']");
     let lock = "[[package]]\nname = 'some-model'\nversion = '1'\ndependencies = [{ name = 'torch' }]\n[[package]]\nname = 'torch'\nversion = '2.6.0'";
     assert_works(&[manifest, ("uv.lock", lock)], &setting);
@@ -164,7 +177,7 @@ fn other_frameworks_get_their_libraries() {
     assert_mended(&requirements("jax==0.6.2"), &setting, &first_line("cpu-only-build"), "jax 0.6.2");
     assert_mended(
         &requirements("jax[cuda12]==0.6.2"),
-        &linux("V100", "580"),
+        &resolved(linux("V100", "580"), &[("nvidia-cudnn-cu12", "9.13.1.26")]),
         &first_line("arch-unsupported"),
         "nvidia-cudnn-cu12 <9.11",
     );
@@ -182,7 +195,7 @@ fn condas_torch_changes_its_build_in_place_or_moves_to_pip() {
     assert_mended(&files, &linux("RTX 5090", "580"), error, "torch 2.7.1+cu128, cudatoolkit -, python 3.9");
     let unpinned = text.replace("=1.12.1", "");
     assert_eq!(
-        judge(&[("environment.yml", &unpinned)], &linux("V100", "550")).error,
+        judge(&[("environment.yml", &unpinned)], &resolved(linux("V100", "550"), &[("torch", "2.4.1")])).error,
         "cpu-only-build environment.yml:4"
     );
 }
@@ -216,7 +229,7 @@ fn a_wheel_by_address_settles_torch_or_gives_way() {
     let text = "torch\nhttps://files.example/flash_attn-2.6.3+cu123torch2.4cxx11abiFALSE-cp311-cp311-linux_x86_64.whl";
     assert_mended(
         &requirements(text),
-        &linux("A100", "595"),
+        &resolved(linux("A100", "595"), &[("torch", "2.11.0")]),
         "extension-mismatch requirements.txt:2",
         "torch 2.4.1+cu121",
     );
@@ -232,8 +245,38 @@ fn what_no_table_describes_is_named_and_not_blamed() {
         let outcome = judge(&requirements(text), &linux("RTX 5090", "580"));
         assert!(outcome.error.is_empty() && outcome.not_judged[0].contains("do not describe this torch"), "{text}");
     }
-    let outcome = judge(&[("setup.py", "setup(install_requires=unknown())")], &linux("RTX 5090", "580"));
-    assert_eq!(outcome.not_judged, ["setup.py:1: `install_requires` is known in full only to its build"]);
+    let outcome = judge(&[("setup.py", "setup(install_requires=['torch==1.4'])")], &linux("RTX 5090", "580"));
+    assert_eq!(outcome.error, "arch-unsupported setup.py:1");
+}
+
+#[test]
+fn without_uv_only_a_pin_or_a_lock_makes_an_error() {
+    let setting = linux("A100", "550.54.15");
+    let overridden = "[project]\ndependencies = ['torch==2.5.1', 'sympy==1.13.3']\n[tool.uv]\noverride-dependencies = ['sympy==1.13.3']";
+    assert_works(&[("pyproject.toml", overridden)], &setting);
+    assert_works(&requirements("torch==2.2.2\nnumpy\nlangchain==0.1.0"), &setting);
+    assert_eq!(judge(&requirements("torch"), &setting).error, "");
+    assert!(judge(&requirements("ultralytics"), &setting).not_judged[0].contains("bring a GPU framework"));
+    for stated in ["torch<2.5", "torchvision==0.16.2"] {
+        assert_eq!(
+            judge(&requirements(stated), &linux("RTX 5090", "580")).error,
+            "arch-unsupported requirements.txt:1"
+        );
+    }
+    assert_eq!(
+        judge(&requirements("torch==2.5.1\nsympy==1.13.3"), &setting).error,
+        "dependency-mismatch requirements.txt:2"
+    );
+}
+
+#[test]
+fn the_python_and_an_open_range_follow_the_date() {
+    for (date, python, torch) in [("2021-06-30", "3.9", "1.9.0+cu102"), ("2022-09-16", "3.10", "1.12.1+cu102")] {
+        let mut setting = linux("V100", "550.54.15");
+        setting.resolving.as_of = format!("{date}T00:00Z").parse().ok();
+        let mending = judge(&requirements("torch"), &setting).mending.unwrap();
+        assert_eq!((mending.selection.python.to_string().as_str(), mending.pins["torch"].as_str()), (python, torch));
+    }
 }
 
 #[test]

@@ -35,16 +35,11 @@ pub(crate) fn longest_known(module: &str) -> Option<(&str, &'static Provider)> {
 }
 
 /// Whether the table names this package.
-pub(crate) fn is_known_package(name: &str) -> bool {
+pub fn is_known_package(name: &str) -> bool {
     PROVIDERS.values().any(|provider| provider.name == name)
 }
 
 /// `module` may be dotted, and its longest known start counts.
 pub fn provider_of(module: &str) -> Option<&'static Provider> {
     longest_known(module).map(|(_, provider)| provider)
-}
-
-/// Whether the table has a package of this name on the usual index.
-pub fn is_known_package(name: &str) -> bool {
-    PROVIDERS.values().any(|provider| provider.name == name && provider.git.is_none())
 }

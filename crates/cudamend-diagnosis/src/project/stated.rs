@@ -276,7 +276,9 @@ impl<'a, 'p> StepReader<'a, 'p> {
         };
         let allowed: Vec<_> = offers.iter().filter(is_allowed).collect();
         let public = |offer: &Offer| offer.version.clone().without_local();
-        let is_capped = offers.iter().any(|offer| allowed.iter().all(|own| public(own) < public(offer)));
+        let is_capped = releases::of(name)
+            .last()
+            .is_some_and(|newest| limits.iter().any(|limit| !limit.range.contains(&newest.version)));
         let is_sole = is_capped && allowed.iter().all(|offer| public(offer) == public(allowed[0]));
         let resolved = self.setting.resolving.versions.get(name).filter(|version| {
             !is_named && limits.iter().all(|limit| limit.range.contains(version)) && !matches!(via, Via::File(_))

@@ -239,6 +239,7 @@ impl ProjectProof {
         let scripts = (!self.scripts.is_empty()).then(|| format!("the imports of {}", some(&self.scripts)));
         let count = self.other_modules;
         let others = (count > 0).then(|| format!("{count} further module{}", if count == 1 { "" } else { "s" }));
-        [modules, scripts, others].into_iter().flatten().collect::<Vec<_>>().join(", ")
+        let parts: Vec<_> = [modules, scripts, others].into_iter().flatten().collect();
+        if parts.iter().any(|part| part.contains(" and ")) { parts.join("; ") } else { listed(parts) }
     }
 }

@@ -62,8 +62,12 @@ impl Resolver<'_> {
             set.packages.iter().map(|it| it.name.as_str()).chain(sources.iter().filter_map(|it| it.name.as_deref()));
         let names: Vec<_> = names.chain(conda_only).chain(own).collect();
         let is_absent = |name: &str| names.iter().all(|other| !are_variants(name, other));
+        // Where only its build can tell the project's requirements, those may hold the package, and the proof decides.
+        let is_all_read =
+            self.project.own_package().is_none() || !self.project.unread.iter().any(|it| it.drops_requirements);
+        let is_wanted = |module: &str| is_all_read || cudamend_packages::known::named(module).is_some();
         let mut has_added = false;
-        for import in self.survey.imports.iter().filter(|import| import.is_required) {
+        for import in self.survey.imports.iter().filter(|import| import.is_required && is_wanted(&import.module)) {
             if self.provider(&import.module).is_some_and(|(name, _)| is_absent(&name)) {
                 let reason = format!("imported by {}, and not declared", import.location);
                 has_added |= self.add_provider(&import.module, reason, Some(import.location.clone()));

@@ -44,18 +44,18 @@ fn write_failures(page: &mut Page, proof: &ProjectProof) {
 fn success(document: &Document, proof: &ProjectProof) -> (String, String) {
     let on_gpu: Vec<_> = document.install.proofs.iter().filter(|it| it.on_gpu).map(|it| &it.package).collect();
     let kernel =
-        if on_gpu.is_empty() { String::new() } else { format!(", and {} ran a kernel on the GPU", listed(&on_gpu)) };
+        if on_gpu.is_empty() { String::new() } else { format!(". {} ran a kernel on the GPU", listed(&on_gpu)) };
     let no_kernel = if on_gpu.is_empty() { "Nothing ran on a GPU. " } else { "" };
     match (proof.is_of_requirements, proof.loaded()) {
         (_, loaded) if loaded.is_empty() => {
             (format!("Installed{kernel}"), format!("{no_kernel}No import of the project's could be tried."))
         }
         (true, loaded) => (
-            format!("Installed: {loaded} can be imported{kernel}"),
+            format!("Installed: loaded {loaded}{kernel}"),
             format!("{no_kernel}The project has no package or script of its own to try."),
         ),
         (false, loaded) => (
-            format!("Works: {loaded} can be loaded{kernel}"),
+            format!("Works: loaded {loaded}{kernel}"),
             format!("{no_kernel}No script was run past its imports, and weights and data were not tried."),
         ),
     }
