@@ -177,7 +177,10 @@ pub struct Index {
 impl Index {
     /// The folder that it names, if it is one of wheels and no address.
     pub fn folder(&self, root: &Path) -> Option<PathBuf> {
-        (self.kind == IndexKind::Links && !self.url.text.contains("://")).then(|| root.join(&self.url.text))
+        // pip looks beside the file that names it first.
+        let beside = root.join(crate::read::folder_of(&self.url.location.file)).join(&self.url.text);
+        let is_folder = self.kind == IndexKind::Links && !self.url.text.contains("://");
+        is_folder.then(|| if beside.exists() { beside } else { root.join(&self.url.text) })
     }
 }
 
@@ -248,6 +251,7 @@ pub enum Origin {
         channel: Option<Written>,
         build: Option<String>,
     },
+    /// A path, here and in `Remote`, is relative to the project.
     Wheel {
         address: String,
         file: WheelName,

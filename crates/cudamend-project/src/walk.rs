@@ -21,6 +21,17 @@ pub(crate) fn python_files(root: &Path) -> Vec<String> {
     found
 }
 
+/// Whether a `.py` file lies in `folder` or up to `depth` levels below it. It is asked of any folder, such as a home,
+/// so it stops at the first one and looks at few entries.
+pub(crate) fn has_python(folder: &Path, depth: usize) -> bool {
+    let entries = folder.join(".").read_dir().into_iter().flatten().flatten().take(MOST_OTHER_FILES);
+    let named: Vec<_> = entries.filter_map(|entry| Some((entry.file_name().into_string().ok()?, entry))).collect();
+    let folders = named.iter().filter(|(_, entry)| depth > 0 && entry.file_type().is_ok_and(|kind| kind.is_dir()));
+    let mut folders = folders.filter(|(name, entry)| !is_skipped(&entry.path(), name)).take(MOST_BARREN_FOLDERS);
+    named.iter().any(|(name, _)| name.ends_with(".py"))
+        || folders.any(|(_, entry)| has_python(&entry.path(), depth - 1))
+}
+
 fn is_skipped(path: &Path, name: &str) -> bool {
     let has = |file: &str| path.join(file).exists();
     let is_generated = SKIPPED.contains(&name) || name.ends_with(".egg-info") || (name == "build" && has("lib"));

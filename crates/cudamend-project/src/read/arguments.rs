@@ -190,10 +190,14 @@ impl Reader<'_> {
 
     pub(super) fn add_pip(&mut self, mut need: Need, context: &Context, step: &mut Step) -> Outcome {
         need.is_constraint |= context.is_constraint;
-        if matches!(need.origin, Origin::Folder { .. }) {
-            // pip takes a folder from where it is run, not from the file that names it.
-            let folder = if context.item == Item::Line { "" } else { context.folder };
-            return self.local_package(need, &Context { folder, ..*context }, step);
+        // pip takes a path from where it is run, not from the file that names it.
+        let context = &Context { folder: if context.item == Item::Line { "" } else { context.folder }, ..*context };
+        match &mut need.origin {
+            Origin::Folder { .. } => return self.local_package(need, context, step),
+            Origin::Wheel { address, .. } | Origin::Remote(address) if !address.contains(':') => {
+                *address = self.find(address, context).unwrap_or_else(|| joined(context.folder, address));
+            }
+            _ => {}
         }
         self.add(step, need)
     }

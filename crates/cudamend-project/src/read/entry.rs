@@ -153,9 +153,9 @@ pub fn entry_files(folder: &Path) -> Vec<String> {
     });
     let mut ranked: Vec<_> = names.into_iter().filter_map(|name| Some((reader.rank(&name)?, name))).collect();
     if ranked.iter().all(|(rank, _)| *rank > Rank::Instructions) {
-        let sources = crate::walk::python_files(folder);
+        let has_sources = crate::walk::has_python(folder, 2);
         // Beside a program's sources, a notebook is a demonstration.
-        let is_guide = |name: &String| Kind::of(name) != Kind::Notebook || sources.is_empty();
+        let is_guide = |name: &String| Kind::of(name) != Kind::Notebook || !has_sources;
         let mut guides = instruction_files(folder);
         guides.retain(is_guide);
         let (giving, others): (Vec<_>, Vec<_>) =
@@ -163,8 +163,7 @@ pub fn entry_files(folder: &Path) -> Vec<String> {
         ranked.extend(giving.into_iter().map(|name| (Rank::Instructions, name)));
         let notebooks = others.into_iter().filter(|name| Kind::of(name) == Kind::Notebook);
         ranked.extend(notebooks.map(|name| (Rank::Sources, name)));
-        if sources.iter().any(|file| file.matches('/').count() < 3) && ranked.iter().all(|(it, _)| *it > Rank::Sources)
-        {
+        if has_sources && ranked.iter().all(|(it, _)| *it > Rank::Sources) {
             ranked.push((Rank::Sources, SOURCES_ONLY.to_owned()));
         }
     }
@@ -205,8 +204,8 @@ impl Reader<'_> {
             Kind::Pyproject if is_top && file == "pyproject.toml" => self.rank_of_pyproject(name)?,
             Kind::Conda if is_top && stem == "environment" => Rank::Environment,
             Kind::Requirements if is_top && file == "requirements.txt" => Rank::Requirements,
-            Kind::Setup if is_top && file == "setup.cfg" && mentions("install_requires") => Rank::Setup,
-            Kind::Setup if is_top && file == "setup.py" && self.calls_setup("") => match self.declares_in_script("") {
+            Kind::Setup if name == "setup.cfg" && mentions("install_requires") => Rank::Setup,
+            Kind::Setup if name == "setup.py" && self.calls_setup("") => match self.declares_in_script("") {
                 true => Rank::Setup,
                 false => Rank::BarePackage,
             },
@@ -286,10 +285,14 @@ impl Reader<'_> {
             Kind::Conda => return self.conda_environment(&source).map(|()| Manager::Conda),
             Kind::Dockerfile => return self.dockerfile(&source).map(|()| Manager::Docker),
             Kind::Pylock => self.pylock(&source, true)?,
-            // The project's own package is added to every entry.
-            Kind::Setup if file_name(name) == "setup.cfg" && !self.is_package("")? => {
+            Kind::Setup if !self.has(&joined(folder_of(name), &file_name(name))) => {
+                let reason = format!("a build looks for this file only as `{}`", file_name(name));
+                return Err(crate::ReadError::at(&source.location(0), reason));
+            }
+            // A package is added to every entry, so only a file that makes none is read here.
+            Kind::Setup if !self.is_package("")? => {
                 let mut step = Step::default();
-                self.setup_files("", &parts.extras, &mut step)?;
+                self.setup_files(folder_of(name), &parts.extras, &mut step)?;
                 self.project.steps.push(step);
             }
             Kind::Setup | Kind::Python => {}

@@ -142,6 +142,7 @@ fn a_malformed_script_is_refused_with_its_line() {
     let error = try_read(&[script], &Parts::default()).unwrap_err().to_string();
     assert!(error.starts_with("setup.py:2: this is not valid Python 3"), "{error}");
     assert_eq!(losses(&read(&[("requirements.txt", "a"), script]).1), ["setup.py:2"]);
+    assert_eq!(losses(&read(&[("setup.py", "import os\nos.system('pip install a')")]).1), ["setup.py:1"]);
     let deep = format!("import setuptools\n{}", "[".repeat(500_000));
     let error = try_read(&[("setup.py", &deep)], &Parts::default()).unwrap_err().to_string();
     assert!(error.ends_with("its brackets nest too deeply"), "{error}");

@@ -71,6 +71,19 @@ fn a_workspaces_members_share_its_sources_and_lock() {
 }
 
 #[test]
+fn a_path_starts_where_its_installer_starts_it() {
+    let inner = "[project]\nname = 'lib'\ndependencies = ['a']\n[tool.uv.sources]\na = { path = 'dist/a-1.tar.gz' }";
+    let (saved, project) = open(&[
+        ("requirements.txt", "-r more/base.txt"),
+        ("more/base.txt", "-f wheels\n./lib"),
+        ("more/wheels/b-1-py3-none-any.whl", ""),
+        ("lib/pyproject.toml", inner),
+    ]);
+    assert_eq!(asked(project.needs()), ["lib ./lib", "a lib/dist/a-1.tar.gz"]);
+    assert_eq!(project.steps[0].indexes[0].folder(saved.path()), Some(saved.path().join("more").join("wheels")));
+}
+
+#[test]
 fn locks_give_hashes_and_commits() {
     let uv = "[[package]]\nname = 'a'\nversion = '1'\nsdist = { hash = 'sha256:00' }\nwheels = [{ hash = 'sha256:11' }]\n\
         [[package]]\nname = 'b'\nversion = '1'\nsource = { git = 'https://git.example/b?subdirectory=x%2Fy&rev=main#abc' }\n\
