@@ -79,8 +79,10 @@ fn run(package: &str, command: &mut Command, answer: impl Fn(&str) -> Option<Ans
     let summary = outcome
         .status
         .map_or(format!("gave no answer in {} s", TIME_LIMIT.as_secs()), |status| format!("failed ({status})"));
-    let causes =
+    let mut causes =
         cudamend_explain::explain(format!("{}\n{}", outcome.stdout, outcome.stderr).as_bytes())?.into_findings();
+    // A proof's own kernel is known to compile, so there the set-up is at fault.
+    causes.retain(|cause| cause.code != cudamend_core::Code::NotSetup || !cause.summary.contains("compile"));
     Ok(Proof { package, passed: false, on_gpu: false, summary, output: outcome.last_lines(12), causes })
 }
 

@@ -212,7 +212,15 @@ impl<'a> Fixer<'a> {
     }
 
     pub(crate) fn installer(&self, python: &Python) -> Option<Installer> {
-        Installer::find(self.host, Some(&python.executable), python.kind == PythonKind::Uv)
+        let (executable, prefers_uv) = (&*python.executable, python.kind == PythonKind::Uv);
+        if !self.options.dry_run {
+            return Installer::find(self.host, Some(executable), prefers_uv);
+        }
+        let found = cudamend_inventory::read::python::read(self.host, &python.executable).ok()?;
+        let (prefix, version, base_prefix, sites) =
+            (&*python.prefix, &python.version, &*found.base_prefix, &*found.sites);
+        let original = cudamend_store::Original { executable, prefix, base_prefix, version, sites, prefers_uv };
+        Installer::for_dry_run(self.host, &original)
     }
 
     /// The store at `root`, or else the user's.

@@ -22,7 +22,7 @@ mod wheelhouse;
 pub use conda_environment::{CondaChange, CondaOffer, CondaRequest};
 pub use download::Patience;
 pub use error::{StoreError, with_advice};
-pub use installer::{Installer, Pin, Resolution, Sources, Wheels, find_uv, site_under};
+pub use installer::{Installer, Original, Pin, Resolution, Sources, UNSAFE_SETTINGS, Wheels, find_uv, site_under};
 pub use local::LocalFile;
 pub use offer::Offer;
 pub use package_index::{IndexSettings, ListedWheel, PackageIndex, RemoteWheel};

@@ -45,7 +45,7 @@ fn edit(project: &Project) {
             Revision { pins: vec![(need, pin(&need.name, need.is_conda()))], python, ..Revision::default() },
             Revision { additions: vec![(need, pin("numpy", need.is_conda()))], ..Revision::default() },
             Revision { removals: vec![need], ..Revision::default() },
-            Revision { linux_only: vec![need], ..Revision::default() },
+            Revision { foreign: vec![need], ..Revision::default() },
         ] {
             let _ = project.revise(&revision).map(|edits| project.edited(&edits));
         }

@@ -5,12 +5,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use super::{Host, StoredPath, driver};
+use super::{Host, StoredPath, driver, is_on_search_path, may_come_with_project};
 use crate::{HostPath, Os, Platform, Variables, child, formats::hook};
 
 /// How long a compiler or an interpreter may take to say what it is.
 const QUESTION_LIMIT: Duration = Duration::from_secs(20);
 
+#[derive(Clone)]
 pub struct LiveHost {
     variables: Variables,
     current_dir: HostPath,
@@ -128,13 +129,22 @@ impl Host for LiveHost {
     }
 
     fn run(&self, program: &Path, arguments: &[&str]) -> Option<String> {
+        if may_come_with_project(self, program) {
+            tracing::debug!("not running {}, which may have come with a project", program.display());
+            return None;
+        }
         let outcome = child::run(self.command(program).args(arguments), QUESTION_LIMIT).ok()?;
         outcome.succeeded().then(|| outcome.stdout + &outcome.stderr)
     }
 
     fn probe_driver(&self, libraries: &driver::Libraries) -> Option<driver::Probe> {
         let cudamend = std::env::current_exe().ok()?;
-        Some(driver::ask_children(|| self.command(&cudamend), libraries))
+        // Opening a library runs its code, and an environment's hook or interpreter can lead to any file.
+        let is_trusted = |file: &HostPath| {
+            is_on_search_path(self, "LD_LIBRARY_PATH", &file.folder()) || !may_come_with_project(self, file)
+        };
+        let [cuda, nvml] = [&libraries.cuda, &libraries.nvml].map(|file| file.clone().filter(is_trusted));
+        Some(driver::ask_children(|| self.command(&cudamend), &driver::Libraries { cuda, nvml }))
     }
 
     #[cfg(windows)]

@@ -43,7 +43,7 @@ pub trait Host: Sync {
     /// Whether anything on this host can be run.
     fn is_live(&self) -> bool;
 
-    /// What a program prints, if it could be run and succeeded in time.
+    /// What a program prints, if it succeeded in time. One that may have come with a project is not run.
     fn run(&self, program: &Path, arguments: &[&str]) -> Option<String>;
 
     /// Asks the driver about itself through the given libraries; `None` where that cannot be done.

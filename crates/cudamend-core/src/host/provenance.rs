@@ -16,24 +16,27 @@ pub fn is_on_search_path(host: &dyn Host, variable: &str, folder: &Path) -> bool
 
 /// Whether `file`, or what it links to, lies in a virtual environment or in a project's folder.
 ///
-/// Tools such as pyenv and Spack are checkouts too. So a checkout counts only while the user works in it, or if it has a
-/// Python project's files and the user has not put the file's folder on `PATH`.
+/// Tools such as pyenv, pipx and Spack keep their programs in checkouts and environments too. So a file whose folder the
+/// user has put on `PATH` counts only if it belongs to the project that the user is working in.
 pub fn may_come_with_project(host: &dyn Host, file: &Path) -> bool {
     let real = |path: HostPath| host.real_path(&path).unwrap_or(path);
     let (here, home) = (real(host.current_dir()), host.variables().home().map(real));
     let given = host.absolute(file).tidied();
     let is_chosen = is_on_search_path(host, "PATH", &given.folder());
-    let is_project = |folder: &Path| {
-        let has = |name: &str| host.exists(&folder.join(name));
-        let is_current = here.starts_with(folder);
-        has("pyvenv.cfg")
-            || ENVIRONMENT_FOLDERS.iter().any(|name| folder.ends_with(name))
-            || (is_current && has(".git"))
-            || ((is_current || !is_chosen) && PROJECT_FILES.into_iter().any(has))
-    };
     // The home folder and those above it hold everything else too.
     let is_narrow =
         |folder: &&Path| folder.parent().is_some() && home.as_ref().is_none_or(|it| !it.starts_with(folder));
     let places = [real(given.folder()), real(given.clone()).folder(), given.folder()];
-    places.iter().any(|place| place.ancestors().take_while(is_narrow).any(is_project))
+    let folders: Vec<_> = places.iter().flat_map(|place| place.ancestors().take_while(is_narrow)).collect();
+
+    let has = |folder: &Path, names: &[&str]| names.iter().any(|name| host.exists(&folder.join(name)));
+    let is_environment =
+        |folder: &&Path| has(folder, &["pyvenv.cfg"]) || ENVIRONMENT_FOLDERS.iter().any(|name| folder.ends_with(name));
+    let is_in_environment = folders.iter().any(is_environment);
+    let is_current_project = |folder: &&Path| {
+        (is_in_environment && **folder == *here)
+            || (here.starts_with(folder) && (has(folder, &[".git"]) || has(folder, &PROJECT_FILES)))
+    };
+    folders.iter().any(is_current_project)
+        || (!is_chosen && (is_in_environment || folders.iter().any(|folder| has(folder, &PROJECT_FILES))))
 }

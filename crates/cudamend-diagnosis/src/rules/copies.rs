@@ -7,11 +7,33 @@ use cudamend_core::{Component, CudaVersion, HostPath, LibraryName, distinct};
 
 use crate::cure::{Cure, HookCure, PackageChange};
 use cudamend_core::cuda;
-use cudamend_inventory::facts::{Consumer, Facts, LibraryFile, Pin};
+use cudamend_inventory::facts::{Consumer, Facts, LibraryFile, Pin, Toolkit};
 use cudamend_plan::supply;
 
 pub fn pin_of(consumer: &Consumer, component: Option<Component>) -> Option<&Pin> {
     consumer.pins.iter().find(|pin| Some(pin.component) == component)
+}
+
+/// The release of the CUDA parts that a consumer already has, which a missing part must match. CuPy links the runtime
+/// statically, so its headers and its other libraries count too.
+fn release_beside(facts: &Facts, consumer: &Consumer) -> Option<CudaVersion> {
+    let of_runtime = consumer.loaded(Component::Cudart).find_map(|(_, file)| file.release);
+    let of_headers = || {
+        let header = consumer.headers.as_ref()?.found()?;
+        let holds_it =
+            |toolkit: &&Toolkit| toolkit.runtime_headers.as_ref().is_some_and(|it| header.path.starts_with(it));
+        let is_its_runtime = |copy: &&LibraryFile| {
+            copy.name.component() == Some(Component::Cudart) && header.path.starts_with(copy.path.folder().folder())
+        };
+        let of_toolkit = facts.toolkits.iter().find(holds_it).and_then(|toolkit| toolkit.release);
+        of_toolkit.or_else(|| facts.copies.iter().find(is_its_runtime)?.release)
+    };
+    let of_libraries = || {
+        let parts = [Component::Nvrtc, Component::Cublas, Component::Cufft, Component::Cusparse, Component::Cusolver];
+        parts.into_iter().flat_map(|part| consumer.loaded(part)).filter_map(|(_, file)| file.release).max()
+    };
+    let is_of_its_major = |release: &CudaVersion| consumer.cuda.is_none_or(|cuda| cuda.major == release.major);
+    of_runtime.or_else(|| of_headers().filter(is_of_its_major)).or_else(|| of_libraries().filter(is_of_its_major))
 }
 
 /// Whether a copy suits the consumer and the GPU. What is unknown of it counts for it, and the proof decides.
@@ -25,7 +47,8 @@ pub fn is_suitable(facts: &Facts, consumer: &Consumer, copy: &LibraryFile) -> bo
         }
         (version, _) => {
             let least = pin_of(consumer, component).and_then(|pin| pin.least.as_ref());
-            let by_release = copy.release.zip(consumer.cuda).is_none_or(|(release, built)| release >= built);
+            let built = consumer.any_minor.then(|| release_beside(facts, consumer)).flatten().max(consumer.cuda);
+            let by_release = copy.release.zip(built).is_none_or(|(release, built)| release >= built);
             version.as_ref().zip(least).map_or(by_release, |(version, least)| version.series() >= least.series())
         }
     };
@@ -116,9 +139,8 @@ pub fn fetching(facts: &Facts, consumer: &Consumer, rest: &[&LibraryName]) -> Op
     let has_name = |release: CudaVersion| {
         rest.iter().map(|name| cuda::releases_with(name)).all(|known| known.is_empty() || known.contains(&release))
     };
-    let beside_runtime = consumer.loaded(Component::Cudart).find_map(|(_, file)| file.release);
     let by_name = || rest.iter().find_map(|name| cuda::releases_with(name).last().copied());
-    let built = beside_runtime.max(consumer.cuda).or_else(by_name)?;
+    let built = release_beside(facts, consumer).max(consumer.cuda).or_else(by_name)?;
     let releases = supply::near(facts, built, |release| {
         has_name(release) && (release.major >= 11 || release == built) && (consumer.any_minor || release >= built)
     });

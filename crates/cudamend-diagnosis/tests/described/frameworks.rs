@@ -187,6 +187,16 @@ fn cupy_needs_the_runtimes_headers_where_its_release_looks() {
 }
 
 #[test]
+fn a_missing_nvrtc_is_fetched_for_the_release_of_the_parts_beside_it() {
+    let machine = instead_of_torch(&["A100"]);
+    let files = [("cupy/__init__.py", "x"), ("cupy/.data/_wheel.json", r#"{"cuda": "12.x"}"#)];
+    machine.sources("cupy_cuda12x-14.3.0", &files, "");
+    machine.wheel("nvidia_cuda_runtime_cu12-12.9.79", "cuda_runtime", &["libcudart.so.12"], "");
+    machine.write(&format!("{SITE}/nvidia/cuda_runtime/include/cuda_runtime.h"), "");
+    machine.fails_with(Code::LibraryMissing, &["of CUDA 12.9"]);
+}
+
+#[test]
 fn a_cut_off_library_is_one_error_for_all_who_load_it() {
     let mut machine = Machine::healthy();
     let cublas = machine.wheel("nvidia_cublas_cu12-12.4.5.8", "cublas", &CUDA_12[..2], "");

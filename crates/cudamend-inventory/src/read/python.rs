@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::Path;
 
+use cudamend_core::host::is_on_search_path;
 use cudamend_core::{Host, HostPath, Os, Version, distinct};
 
 use crate::facts::{Project, Python, PythonKind};
@@ -13,6 +14,10 @@ pub enum PythonError {
     NotFound(HostPath),
     #[error("`{0}` is not a CPython that cudamend can read: its standard library is not beside it")]
     NotPython(HostPath),
+    #[error(
+        "`{0}` is a script, which cudamend does not run: name the interpreter that it starts, its `sys.executable`"
+    )]
+    Wrapper(HostPath),
     #[error("`{0}` cannot be read by this user")]
     Unreadable(HostPath),
     #[error("`{0}` is Python {1}, and cudamend reads Python 3.5 and later")]
@@ -46,7 +51,7 @@ pub fn find(host: &dyn Host, named: Option<&HostPath>) -> Result<Option<Environm
     let Some(named) = named else {
         return match default_interpreter(host).map(|executable| read(host, &executable)) {
             // Windows has a `python.exe` that only opens its store, and old systems a Python 2.
-            Some(Err(PythonError::NotPython(_) | PythonError::TooOld(..))) | None => Ok(None),
+            Some(Err(PythonError::NotPython(_) | PythonError::Wrapper(_) | PythonError::TooOld(..))) | None => Ok(None),
             Some(result) => result.map(Some),
         };
     };
@@ -123,6 +128,9 @@ pub fn read(host: &dyn Host, executable: &HostPath) -> Result<Environment, Pytho
     let (Some(program), Some((base_prefix, stdlib, series))) = (program, base) else {
         return Err(match venv.zip(home) {
             Some(((_, prefix), home)) => PythonError::BaseGone(prefix, home),
+            None if host.is_file(executable) && is_wrapper(host, executable) => {
+                PythonError::Wrapper(executable.clone())
+            }
             None => PythonError::NotPython(executable.clone()),
         });
     };
@@ -194,13 +202,18 @@ pub fn read(host: &dyn Host, executable: &HostPath) -> Result<Environment, Pytho
     Ok(Environment { python, program, base_prefix, stdlib, sites: distinct(sites), search_path: distinct(search_path) })
 }
 
-/// pyenv's shims, module wrappers and the Store's aliases are not interpreters, and only running one says which it starts.
-fn unwrapped(host: &dyn Host, executable: &HostPath) -> HostPath {
+/// pyenv's shims, module wrappers and the Store's aliases are not interpreters.
+fn is_wrapper(host: &dyn Host, executable: &HostPath) -> bool {
     let mut start = [0; 2];
     let read = host.open(executable).is_some_and(|mut file| std::io::Read::read_exact(&mut file, &mut start).is_ok());
-    let is_wrapper = (!read || start == *b"#!") && executable.name().to_ascii_lowercase().contains("python");
-    let answer =
-        is_wrapper.then(|| host.run(executable, &["-S", "-B", "-c", "import sys; print(sys.executable)"])).flatten();
+    (!read || start == *b"#!") && executable.name().to_ascii_lowercase().contains("python")
+}
+
+/// Only running a wrapper says which interpreter it starts. That is done for those that the user has put on `PATH`.
+fn unwrapped(host: &dyn Host, executable: &HostPath) -> HostPath {
+    let is_wrapper = is_wrapper(host, executable) && is_on_search_path(host, "PATH", &executable.folder());
+    let question = ["-E", "-S", "-B", "-c", "import sys; print(sys.executable)"];
+    let answer = is_wrapper.then(|| host.run(executable, &question)).flatten();
     let named = answer.and_then(|answer| answer.lines().next().map(HostPath::from));
     named.filter(|path| host.is_file(path)).unwrap_or_else(|| executable.clone())
 }

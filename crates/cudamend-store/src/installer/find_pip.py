@@ -13,7 +13,9 @@ def pip_arguments() -> "list[str]":
     import sysconfig
 
     if importlib.util.find_spec("pip"):
-        return ["-m", "pip"]
+        # `-m pip` would run a `pip.py` of the current folder.
+        drop_current = "import sys; sys.path[:] = filter(None, sys.path)"
+        return ["-c", drop_current + "; import runpy; runpy.run_module('pip', run_name='__main__', alter_sys=True)"]
     bundled = os.path.join(sysconfig.get_path("stdlib"), "ensurepip", "_bundled")
     # Debian and Fedora keep ensurepip's wheels in a folder of their own.
     for folder in filter(None, [bundled, sysconfig.get_config_var("WHEEL_PKG_DIR")]):

@@ -1,6 +1,7 @@
 //! The user's own uv or pip, which knows their mirrors and credentials. It only ever fills a folder of ours.
 
 mod resolve;
+mod stand_in;
 
 use std::ffi::OsString;
 use std::fmt;
@@ -15,6 +16,7 @@ use cudamend_core::{CudaVersion, Host, child, without_secrets};
 use walkdir::WalkDir;
 
 pub use self::resolve::{Pin, Resolution, Sources};
+pub use self::stand_in::{Original, UNSAFE_SETTINGS};
 use crate::StoreError;
 
 const QUESTION_LIMIT: Duration = Duration::from_secs(60);
@@ -30,8 +32,16 @@ pub struct Wheels {
 
 #[derive(Clone, Debug)]
 enum Tool {
-    Uv { program: PathBuf, python: Option<PathBuf> },
-    Pip { python: PathBuf, arguments: Vec<String> },
+    /// `series` is the Python to resolve for, where `python` is of another.
+    Uv {
+        program: PathBuf,
+        python: Option<PathBuf>,
+        series: Option<String>,
+    },
+    Pip {
+        python: PathBuf,
+        arguments: Vec<String>,
+    },
 }
 
 #[derive(Clone)]
@@ -39,6 +49,8 @@ pub struct Installer {
     tool: Tool,
     variables: Vec<(OsString, OsString)>,
     folder: Option<PathBuf>,
+    /// Holds the stand-in environment of a dry run.
+    _scratch: Option<std::sync::Arc<tempfile::TempDir>>,
 }
 
 // The variables are left out, since they hold credentials.
@@ -51,6 +63,13 @@ impl fmt::Debug for Installer {
 fn ask(host: &LiveHost, program: &Path, arguments: &[&str]) -> Option<String> {
     let outcome = child::run(host.command(program).args(arguments).env(DISABLE_VARIABLE, "1"), QUESTION_LIMIT);
     outcome.ok().filter(child::Outcome::succeeded).map(|outcome| outcome.stdout)
+}
+
+/// The pip of this interpreter, or else the one that its `ensurepip` carries.
+fn find_pip(host: &LiveHost, python: PathBuf) -> Option<Tool> {
+    let answer = ask(host, &python, &["-B", "-c", include_str!("find_pip.py")])?;
+    let arguments: Vec<_> = answer.lines().map(str::to_owned).collect();
+    (!arguments.is_empty()).then_some(Tool::Pip { python, arguments })
 }
 
 /// A uv that runs. A version manager's shim is on PATH even where the program behind it is not.
@@ -71,24 +90,24 @@ impl Installer {
     /// uv if it is preferred, else the interpreter's pip, else uv, else the pip that `ensurepip` carries.
     pub fn find(host: &LiveHost, python: Option<&Path>, prefer_uv: bool) -> Option<Self> {
         let on_path = |name| host.which(host.variables(), name).map(|path| path.to_path_buf());
-        let uv = || Some(Tool::Uv { program: find_uv(host)?, python: python.map(Path::to_owned) });
-        let pip = || {
-            let python = python.map(Path::to_owned).or_else(|| on_path("python3")).or_else(|| on_path("python"))?;
-            let answer = ask(host, &python, &["-B", "-c", include_str!("find_pip.py")])?;
-            let arguments: Vec<_> = answer.lines().map(str::to_owned).collect();
-            (!arguments.is_empty()).then_some(Tool::Pip { python, arguments })
-        };
+        let uv = || Some(Tool::Uv { program: find_uv(host)?, python: python.map(Path::to_owned), series: None });
+        let pip =
+            || find_pip(host, python.map(Path::to_owned).or_else(|| on_path("python3")).or_else(|| on_path("python"))?);
         let tool = if prefer_uv || python.is_none() {
             uv().or_else(pip)
         } else {
             match pip() {
-                Some(Tool::Pip { python, arguments }) if arguments[0] == "-m" => Some(Tool::Pip { python, arguments }),
+                Some(Tool::Pip { python, arguments }) if arguments[0] == "-c" => Some(Tool::Pip { python, arguments }),
                 bundled => uv().or(bundled),
             }
         }?;
+        Some(Self::with_tool(host, tool))
+    }
+
+    fn with_tool(host: &LiveHost, tool: Tool) -> Self {
         let template = host.command(Path::new(""));
         let variables = template.get_envs().filter_map(|(name, value)| Some((name.into(), value?.into()))).collect();
-        Some(Self { tool, variables, folder: template.get_current_dir().map(Path::to_owned) })
+        Self { tool, variables, folder: template.get_current_dir().map(Path::to_owned), _scratch: None }
     }
 
     /// The settings that pip would use, each as `section.name` and its value. None if this is uv.
@@ -193,7 +212,8 @@ impl Installer {
     fn add_sources(&self, command: &mut Command, wheels: &Wheels, offline: bool) {
         let index = wheels.pytorch_index.map(|cuda| PyTorchIndex::current().url(cuda));
         match &self.tool {
-            Tool::Uv { python, .. } => {
+            Tool::Uv { python, series, .. } => {
+                command.args(series.iter().map(|series| format!("--python-version={series}")));
                 command.args(offline.then_some("--offline"));
                 command.args(python.iter().flat_map(|python| ["--python".as_ref(), python.as_os_str()]));
                 // The build has been chosen, and this would choose another.

@@ -6,6 +6,7 @@
 mod conda;
 mod explain;
 mod interruptions;
+mod looking;
 mod mcp;
 mod numba;
 mod outputs;

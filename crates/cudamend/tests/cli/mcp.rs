@@ -52,3 +52,40 @@ fn an_agent_gets_the_commands_answers_and_can_change_nothing() {
     assert!(refusal(6).unwrap().contains("`--help` is not"), "{:?}", answers[6]);
     assert_eq!(tree(&environment), before);
 }
+
+#[test]
+fn every_request_is_answered_and_a_bad_one_with_its_cause() {
+    let sandbox = Sandbox::new();
+    let start =
+        json!({ "protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": { "name": "a", "version": "1" } });
+    let call = |id: u32, log: &str| {
+        format!(
+            r#"{{"jsonrpc":"2.0","method":"tools/call","params":{{"name":"explain","arguments":{{"no-probe":true,"log":"{log}"}}}},"id":{id}}}"#
+        )
+    };
+    let cases = [
+        (r#"{"jsonrpc":"2.0","method":"notifications/initialized"}"#.to_owned(), None),
+        (
+            json!({ "jsonrpc": "2.0", "id": 1, "method": "initialize", "params": start }).to_string(),
+            Some((json!(1), "cudamend")),
+        ),
+        ("{not json".to_owned(), Some((Value::Null, "not valid JSON"))),
+        ("[]".to_owned(), Some((Value::Null, "batches"))),
+        (r#"{"id":2,"method":"ping"}"#.to_owned(), Some((json!(2), "`jsonrpc` must be"))),
+        (r#"{"jsonrpc":"2.0","id":3}"#.to_owned(), Some((json!(3), "`method` must be"))),
+        (r#"{"jsonrpc":"2.0","id":4,"method":"tools/call","params":{}}"#.to_owned(), Some((json!(4), "`name`"))),
+        (r#"{"jsonrpc":"2.0","id":5,"method":"tools/call","params":7}"#.to_owned(), Some((json!(5), "`params`"))),
+        (r#"{"jsonrpc":"2.0","id":6.5,"method":"ping"}"#.to_owned(), Some((json!(6.5), "`id` must be"))),
+        (r#"{"jsonrpc":"2.0","id":"a","method":"sing"}"#.to_owned(), Some((json!("a"), "no method `sing`"))),
+        (call(7, r"\ud800"), Some((json!(7), "not valid JSON"))),
+        (call(8, &"x".repeat(16 << 20)), Some((json!(8), "over 16 MiB"))),
+        (call(9, "CUDA driver version is insufficient for CUDA runtime version"), Some((json!(9), "driver-too-old"))),
+    ];
+    let input = sandbox.write("input", cases.iter().map(|(line, _)| line.as_str()).collect::<Vec<_>>().join("\r\n"));
+    let output = sandbox.cudamend(&["mcp"]).stdin(std::fs::File::open(input).unwrap()).ends_with(0).stdout;
+    let answers: Vec<Value> = output.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert_eq!(answers.len(), cases.len() - 1, "{output}");
+    for (id, cause) in cases.into_iter().filter_map(|(_, expected)| expected) {
+        assert!(answers.iter().any(|it| it["id"] == id && it.to_string().contains(cause)), "{id} {cause}\n{output}");
+    }
+}

@@ -4,9 +4,12 @@ MYPY = False
 if MYPY:
     from typing import Any  # noqa: F401
 
-# The headers that each of CuPy's own kernels starts with.
+# The headers that each of CuPy's own kernels starts with. Later releases keep `float16` in one of its own.
 KERNEL = """#include <cupy/complex.cuh>
 #include <cupy/carray.cuh>
+#if __has_include(<cupy/float16.cuh>)
+#include <cupy/float16.cuh>
+#endif
 extern "C" __global__ void halve(float* values) { values[0] = float16(values[0]) / 2; }
 """
 

@@ -1,13 +1,14 @@
 //! `cudamend mcp`: serves the commands' JSON to a coding agent, over the Model Context Protocol on stdio.
 
 mod tools;
+mod transport;
 
 use std::io::Write;
 use std::process::{Command, Stdio};
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult, ErrorCode,
+    Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -51,6 +52,21 @@ impl ServerHandler for Server {
         let result = answer.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
         Ok(result.unwrap_or_else(|error| CallToolResult::error(vec![ContentBlock::text(format!("{error:#}"))])).into())
     }
+
+    /// rmcp also passes a known method here when it cannot read the parameters.
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        Err(match request.method.as_str() {
+            "tools/call" => {
+                ErrorData::invalid_params("`params` needs a string `name`, and `arguments` as an object", None)
+            }
+            "tools/list" | "initialize" => ErrorData::invalid_params("`params` is not what this method takes", None),
+            method => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("there is no method `{method}`"), None),
+        })
+    }
 }
 
 /// Each call is a process of its own, so nothing is remembered, and nothing else writes to the protocol's stream.
@@ -71,7 +87,7 @@ fn answer(call: &Call) -> anyhow::Result<CallToolResult> {
 
 pub fn run(commands: clap::Command) -> anyhow::Result<Exit> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        Server { commands }.serve(rmcp::transport::stdio()).await?.waiting().await?;
+        Server { commands }.serve(transport::Stdio::start()).await?.waiting().await?;
         Ok(Exit::NoError)
     })
 }

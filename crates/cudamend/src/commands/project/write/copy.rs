@@ -6,6 +6,7 @@ use std::path::{Component, Path, PathBuf};
 
 use cudamend_core::HostPath;
 use cudamend_project::{FileEdit, Project};
+use cudamend_store::UNSAFE_SETTINGS;
 use tempfile::TempDir;
 use toml::{Table, Value};
 
@@ -14,16 +15,6 @@ const MANIFESTS: [&str; 4] = ["pyproject.toml", "uv.toml", "poetry.toml", "pixi.
 const DOCUMENTS: [&str; 3] = ["README.md", "README.rst", "LICENSE"];
 const PATH_KEYS: [&str; 6] = ["members", "path", "url", "find-links", "index-url", "extra-index-url"];
 const PACKAGE_FILES: [&str; 6] = ["whl", "gz", "zip", "bz2", "html", "metadata"];
-/// Settings by which a project could have a program of its own run, or get past the guard against builds.
-const UNSAFE_SETTINGS: [&str; 7] = [
-    "extra-build-variables",
-    "extra-build-dependencies",
-    "cache-dir",
-    "python-install-mirror",
-    "pypy-install-mirror",
-    "python-downloads-json-url",
-    "requires-plugins",
-];
 /// Stands in for a version that only a build would compute. uv leaves such versions out of its lock.
 pub(super) const DYNAMIC_VERSION: &str = "0+dynamic";
 

@@ -104,7 +104,8 @@ impl Renewer<'_> {
         let Some(program) = host.which(host.variables(), tool) else {
             return Ok(Renewal::Failed(format!("{tool} is not on PATH")));
         };
-        if !self.may_build && (tool != "uv" || may_come_with_project(&host, &program)) {
+        if !self.may_build && (tool != "uv" || program.starts_with(self.root) || may_come_with_project(&host, &program))
+        {
             return Ok(Renewal::NeedsConsent(format!("{tool} may run other people's code to do it")));
         }
         progress::on_stderr().step(&format!("renewing {} with {tool}", self.lock.file));
