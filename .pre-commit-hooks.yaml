@@ -5,5 +5,5 @@
   language: python
   pass_filenames: false
   files: >-
-    (?x)(^|/)([^/]*(requirements|constraints)[^/]*\.(txt|in)|requirements/.*|pyproject\.toml|(uv|poetry|pixi)\.lock|
-    pixi\.toml|environment[^/]*\.ya?ml|\.python-version|[^/]*Dockerfile[^/]*)$
+    (?xi)(^|/)([^/]*(req|constraints)[^/]*\.(txt|in)|requirements/.*|(pyproject|pixi|uv|pylock[^/]*)\.toml|
+    (uv|poetry|pixi)\.lock|setup\.(py|cfg)|[^/]*\.ya?ml|\.(python|cuda)-version|[^/]*(Docker|Container)file[^/]*)$

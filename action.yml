@@ -15,7 +15,7 @@ inputs:
 runs:
   using: composite
   steps:
-    - uses: actions/cache@v4
+    - uses: actions/cache/restore@v4
       id: cache
       with:
         path: ${{ runner.temp }}/cudamend
@@ -25,6 +25,12 @@ runs:
     - if: steps.cache.outputs.cache-hit != 'true'
       shell: bash
       run: cargo install --locked --path "$GITHUB_ACTION_PATH/crates/cudamend" --root "$RUNNER_TEMP/cudamend"
+    # Saved before the check, since `actions/cache` saves nothing when a job fails.
+    - if: steps.cache.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/cudamend
+        key: ${{ steps.cache.outputs.cache-primary-key }}
     # The inputs go through variables, so that they stay text.
     - shell: bash
       env:

@@ -141,6 +141,12 @@ impl Build {
             Some(Companion::Tagged | Companion::Untagged) if has_cuda => of_torch_at(release.day, platform),
             _ => on_own_index(row, platform),
         };
+        let is_built = |cuda: &&CudaVersion| match System::of(platform) {
+            System::Arm => !row.not_on_arm,
+            System::Windows => !row.not_on_windows.contains(cuda),
+            _ => true,
+        };
+        let own_index: Vec<_> = own_index.iter().filter(is_built).copied().collect();
         let mut groups: Vec<_> = release.wheels_on(platform).map(|(wheels, pythons)| (Some(wheels), pythons)).collect();
         if groups.is_empty() && !own_index.is_empty() {
             // PyTorch's index had a platform's wheels before the usual one did.

@@ -178,6 +178,9 @@ pub struct Row {
     pub needs: Vec<Requirement>,
     /// Present for a package whose wheels are compiled for one build of PyTorch.
     pub companion: Option<Companion>,
+    /// Where a companion lacks builds that its PyTorch has: on Arm at all, and for these CUDAs on Windows.
+    pub not_on_arm: bool,
+    pub not_on_windows: Vec<CudaVersion>,
     /// Whether that PyTorch must have its minor version of CUDA too.
     pub same_cuda: bool,
     /// Whether its wheels were compiled against the PyTorch on the usual index.

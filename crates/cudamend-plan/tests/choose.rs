@@ -114,3 +114,26 @@ fn a_patch_that_is_newer_than_the_tables_is_taken_to_be_like_the_last() {
     let machine = TargetMachine { python: "3.13".parse().ok(), ..machine(80, "550") };
     assert_eq!(changes("jax 0.12.77", &machine), "jax==0.12.77 jaxlib==0.12.77 jax-cuda12-plugin==0.12.77");
 }
+
+#[test]
+fn only_builds_that_exist_are_chosen() {
+    let pins = |words: &[&str], machine: &TargetMachine| {
+        let wishes: Vec<_> = words.iter().map(|word| Wish::typed(word).unwrap()).collect();
+        let selection = choose(&wishes, machine, Purpose::Run).ok()?;
+        Some(selection.builds.iter().map(|build| build.pin()).collect::<Vec<_>>().join(" "))
+    };
+    assert_eq!(pins(&["torch"], &machine(120, "575")).unwrap(), "2.13.0+cu129");
+    assert_eq!(changes("torch 2.11.0+cu129", &machine(120, "575")), "");
+    assert_eq!(changes("torch 2.15.0+cu134", &machine(120, "620")), "");
+    assert!(pins(&["torch==2.8.0", "mamba-ssm==2.2.6.post3", "causal-conv1d==1.6.0"], &machine(120, "580")).is_some());
+
+    let on = |os, arch, driver: &str| {
+        let platform = Platform { os, arch };
+        TargetMachine { gpus: vec![Capability(90)], driver: driver.parse().ok(), ..TargetMachine::new(platform) }
+    };
+    let with_xformers = pins(&["torch==2.5.1", "xformers"], &on(Os::Windows, Arch::X86_64, "537.13")).unwrap();
+    assert!(with_xformers.starts_with("2.5.1+cu124"), "{with_xformers}");
+    assert_eq!(pins(&["torch==2.9.1", "xformers"], &on(Os::Linux, Arch::Aarch64, "580")), None);
+    let pascal = TargetMachine { gpus: vec![Capability(61)], ..on(Os::Windows, Arch::X86_64, "442.19") };
+    assert_eq!(pins(&["torch==1.8.0"], &pascal).unwrap(), "1.8.0+cu101");
+}

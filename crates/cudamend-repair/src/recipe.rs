@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use cudamend_core::Purpose;
+use cudamend_core::{CudaVersion, Purpose};
 use cudamend_packages::{files, known};
+use pep440_rs::Version;
 use serde::Deserialize;
 
 #[derive(Debug, Default, Deserialize)]
@@ -11,6 +12,9 @@ use serde::Deserialize;
 pub struct Recipe {
     /// Its maker's wheels, or the pages that link to them.
     pub wheels: Vec<String>,
+    /// Earliest first.
+    older_wheels: Vec<OlderWheels>,
+    older_source: Option<OlderSource>,
     /// Whether Astral's GPU indexes have it. They are not asked for other names, which may be private.
     pub astral: bool,
     /// Its repository, where the index has no current release of it.
@@ -25,7 +29,34 @@ pub struct Recipe {
     pub purpose: Option<Purpose>,
 }
 
+/// Releases whose wheels are named for one minor version of each CUDA, as in `cu122`, and not for its major version.
+#[derive(Debug, Deserialize)]
+struct OlderWheels {
+    below: Version,
+    cuda: Vec<CudaVersion>,
+}
+
+/// Releases that must be built from their tag.
+#[derive(Debug, Deserialize)]
+struct OlderSource {
+    below: Version,
+    address: String,
+}
+
 impl Recipe {
+    /// One of the addresses of `wheels`, as this release spells its CUDA.
+    pub fn wheel_address(&self, template: &str, release: &Version, cuda: Option<CudaVersion>) -> String {
+        let older = self.older_wheels.iter().find(|older| *release < older.below);
+        let named = older.and_then(|older| older.cuda.iter().find(|own| Some(own.major) == cuda.map(|it| it.major)));
+        named.map_or(template.to_owned(), |named| template.replace("cu{cuda_major}", &named.tag()))
+    }
+
+    /// The repository to build a release from, where its source archive will not do.
+    pub fn tagged_source(&self, release: &Version) -> Option<String> {
+        let older = self.older_source.as_ref().filter(|older| *release < older.below)?;
+        Some(older.address.replace("{version}", &release.to_string()))
+    }
+
     /// `None` unless the package is known to be a compiled add-on. What `plan` needs too is in its `package.toml`.
     pub fn of(name: &str) -> Option<Self> {
         let own = files::named("install.toml")
@@ -39,6 +70,21 @@ impl Recipe {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn older_releases_have_other_wheel_names_and_sources() {
+        let (recipe, version) = (|name| Recipe::of(name).unwrap(), |text: &str| text.parse::<Version>().unwrap());
+        for (name, release, cuda, expected) in [
+            ("flash-attn", "2.5.8", "12.1", "cu122"),
+            ("flash-attn", "2.6.3", "12.4", "cu123"),
+            ("flash-attn", "2.7.0.post2", "12.4", "cu{cuda_major}"),
+            ("mamba-ssm", "1.2.0.post1", "11.7", "cu118"),
+        ] {
+            assert_eq!(recipe(name).wheel_address("cu{cuda_major}", &version(release), cuda.parse().ok()), expected);
+        }
+        assert!(recipe("causal-conv1d").tagged_source(&version("1.5.0.post8")).unwrap().ends_with("@v1.5.0.post8"));
+        assert_eq!(recipe("mamba-ssm").tagged_source(&version("2.2.5")), None);
+    }
 
     #[test]
     fn every_recipe_is_read_and_its_addresses_are_valid() {

@@ -34,12 +34,20 @@ pub fn astral_page(package: &str, cuda: CudaVersion) -> String {
     format!("{}/{}/{package}/", VENDORS.astral, cuda.tag())
 }
 
-fn links(page: &str) -> impl Iterator<Item = String> {
+/// The files on an index's page, in JSON (PEP 691) or HTML. Astral's answers in JSON whatever is asked for.
+fn links(page: &str) -> Vec<String> {
+    if let Ok(page) = serde_json::from_str::<serde_json::Value>(page) {
+        let link = |file: &serde_json::Value| {
+            let hash = file["hashes"]["sha256"].as_str().map(|hash| format!("#sha256={hash}"));
+            Some(format!("{}{}", file["url"].as_str()?.split('#').next()?, hash.unwrap_or_default()))
+        };
+        return page["files"].as_array().into_iter().flatten().filter_map(link).collect();
+    }
     let quoted = page.split("href=").skip(1).filter_map(|rest| {
         let quote = rest.chars().next().filter(|quote| matches!(quote, '"' | '\''))?;
         rest[1..].split(quote).next()
     });
-    quoted.map(|link| link.replace("&amp;", "&").replace("&#43;", "+"))
+    quoted.map(|link| link.replace("&amp;", "&").replace("&#43;", "+")).collect()
 }
 
 impl Store {
@@ -51,7 +59,7 @@ impl Store {
             return Ok(vec![wheel]);
         }
         let page = self.network()?.glance(&url)?;
-        let linked = links(&page).filter_map(|link| match link.parse::<Url>() {
+        let linked = links(&page).into_iter().filter_map(|link| match link.parse::<Url>() {
             Ok(absolute) if absolute.origin() != url.origin() => self.mirrors.of_maker(absolute).ok(),
             _ => url.join(&link).ok(),
         });

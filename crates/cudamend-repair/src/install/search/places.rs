@@ -141,17 +141,18 @@ impl Place {
                 (cudamend_core::distinct(addresses), requirement.clone(), releases.clone());
             (!addresses.is_empty()).then_some(Self::Published { by, addresses, requirement, releases })
         };
-        for template in compile.iter().flat_map(|compile| &compile.wheels) {
-            let versions = releases.iter().map(|version| Some(version.to_string())).chain([None]);
-            places.extend(published(
-                "its maker",
-                versions.filter_map(|it| site.target.fill_in(template, it.as_deref())).collect(),
-            ));
+        for (recipe, template) in compile.iter().flat_map(|recipe| recipe.wheels.iter().map(move |it| (recipe, it))) {
+            let of_release = |version: &pep440_rs::Version| {
+                let template = recipe.wheel_address(template, version, site.target.cuda);
+                site.target.fill_in(&template, Some(&version.to_string()))
+            };
+            let addresses = releases.iter().filter_map(of_release).chain(site.target.fill_in(template, None));
+            places.extend(published("its maker", addresses.collect()));
         }
         let astral =
             site.target.torch.as_ref().and_then(|torch| torch.cuda).filter(|_| compile.is_some_and(|it| it.astral));
         places.extend(published("Astral's GPU index", Vec::from_iter(astral.map(|cuda| astral_page(name, cuda)))));
-        places.push(match repository {
+        places.push(match repository.or_else(|| compile?.tagged_source(releases.first()?)) {
             Some(repository) => Self::Direct(Location::Source(repository)),
             None => Self::Source { requirement: newest, tries: SOURCE_TRIES, has_tried_index: asks_index },
         });

@@ -116,7 +116,10 @@ fn flash_attn_comes_from_its_makers_releases_or_else_from_astral() {
 
     let (astral, file) =
         ("/makers/wheels.astral.sh/simple/cu124/flash-attn/", format!("flash_attn-2.8.3+cu.12.4.torch.2.5-{tags}"));
-    let page = format!("<a href='{file}'></a><a href='{}'></a>", file.replace("2.5", "2.6"));
+    let hashes = serde_json::json!({ "sha256": hex::encode(<sha2::Sha256 as sha2::Digest>::digest(&right)) });
+    let files =
+        serde_json::json!([{ "url": file, "hashes": hashes }, { "url": file.replace("2.5", "2.6"), "hashes": {} }]);
+    let page = serde_json::json!({ "meta": { "api-version": "1.1" }, "files": files }).to_string();
     shop.mirror.state().files.extend([
         (release, wrong),
         (astral.to_owned(), page.into()),
