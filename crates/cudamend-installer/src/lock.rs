@@ -19,6 +19,8 @@ pub struct ResolvedSet {
 pub struct ResolvedPackage {
     pub name: String,
     pub version: Version,
+    /// The project's own hashes, one of which its file must have.
+    pub(crate) hashes: Vec<String>,
     /// Its table in the lock.
     entry: Table,
 }
@@ -57,7 +59,7 @@ impl ResolvedSet {
             let version = entry.get("version").and_then(|it| it.as_str()?.parse().ok()).unwrap_or(Version::new([0]));
             let mut entry = entry.clone();
             anchor_paths(&mut entry, folder);
-            Some(ResolvedPackage { name, version, entry: entry.as_table()?.clone() })
+            Some(ResolvedPackage { name, version, hashes: Vec::new(), entry: entry.as_table()?.clone() })
         };
         let entries = lock.get("packages").and_then(Value::as_array).into_iter().flatten();
         let packages = entries.map(package).collect::<Option<_>>();
@@ -98,6 +100,10 @@ impl ResolvedPackage {
         self.wheels().next().or_else(|| SINGLE_FILES.iter().find_map(|key| self.entry.get(*key)))
     }
 
+    pub fn is_hashed(&self) -> bool {
+        !self.hashes.is_empty()
+    }
+
     /// Whether it needs no build on this platform.
     pub fn has_wheel(&self) -> bool {
         self.wheels().next().is_some()
@@ -129,6 +135,7 @@ impl ResolvedPackage {
     /// Drops the files that have none of `hashes` ("sha256:…"), and says whether any file is left. uv checks each
     /// download against the lock, so a file for which the index states no hash is given the first of `hashes`.
     pub fn keep_files_with(&mut self, hashes: &[String]) -> bool {
+        self.hashes = hashes.to_vec();
         let hashes: Vec<_> = hashes.iter().filter_map(|hash| hash.split_once(':')).collect();
         let admit = |file: &mut Value| {
             let stated = |algorithm: &str| file.get("hashes")?.get(algorithm)?.as_str();

@@ -10,6 +10,8 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use toml::{Table, Value};
 
+use crate::ResolvedPackage;
+
 pub(crate) const MANIFEST: &str = "pyproject.toml";
 pub(crate) const REQUIREMENTS: &str = "requirements.in";
 /// The name of the made-up project whose dependencies are the request. uv's messages call the asker by it.
@@ -147,6 +149,28 @@ impl ResolveRequest {
             settings,
             ..Self::new(self.python.clone(), self.platform, self.glibc.clone())
         }
+    }
+
+    pub(crate) fn is_bound(&self, name: &str) -> bool {
+        let binds = |index: &Index| matches!(&index.role, IndexRole::Explicit { packages, .. } if packages.iter().any(|it| it == name));
+        self.indexes.iter().any(binds)
+    }
+
+    /// A resolved package as a requirement on just that. `None` where no requirement can say it.
+    pub(crate) fn line_for(&self, package: &ResolvedPackage) -> Option<String> {
+        let name = &package.name;
+        let line = match package.is_direct() {
+            true => self
+                .requirements
+                .iter()
+                .chain(&self.constraints)
+                .find(|line| line.split_once(" @ ").is_some_and(|(start, _)| start.split('[').next() == Some(name)))?
+                .clone(),
+            // A manifest, which alone binds a package to an index, takes no hashes.
+            false if package.is_hashed() && self.is_bound(name) => return None,
+            false => format!("{name}=={}", package.version),
+        };
+        Some(package.hashes.iter().fold(line, |line, hash| format!("{line} --hash={hash}")))
     }
 
     /// uv's name for the platform.

@@ -171,7 +171,7 @@ impl Uv {
         }
     }
 
-    /// An installation under `prefix` of `packages`, and of `request`'s own requirements without their dependencies.
+    /// An installation under `prefix` of `packages`, or else of `request`'s own requirements, without dependencies.
     fn installation(
         &self,
         request: &ResolveRequest,
@@ -179,18 +179,29 @@ impl Uv {
         python: &Path,
         prefix: &Path,
     ) -> std::io::Result<Run> {
-        // These would reach the requirements of a build, and uv refuses them beside a lock.
+        // These would reach the requirements of a build.
         let (constraints, overrides, excluded) = Default::default();
-        let mut request = ResolveRequest { constraints, overrides, excluded, ..request.clone() };
-        request.settings.remove("exclude-dependencies");
-        let mut run = self.start(&request, "install", python)?;
-        run.command.args(["--no-deps", "--no-compile-bytecode", "--prefix"]).arg(std::path::absolute(prefix)?);
-        if packages.is_empty() {
-            run.command.args(["--no-sources", "--requirements", REQUIREMENTS]);
-        } else {
-            fs_err::write(run.folder.path().join(LOCK), ResolvedSet::lock_of(packages.iter().copied()))?;
-            run.command.args(["--preview-features", "pylock", "--requirements", LOCK]);
+        let mut own = ResolveRequest { constraints, overrides, excluded, ..request.clone() };
+        own.settings.remove("exclude-dependencies");
+        // uv finds a release in its cache only by name, so a lock's addresses are the last resort.
+        let lines = packages.iter().map(|package| request.line_for(package)).collect::<Option<Vec<_>>>();
+        if !packages.is_empty() {
+            own.requirements = lines.clone().unwrap_or_default();
+            own.package_dates.extend(packages.iter().map(|package| (package.name.clone(), None)));
         }
+        let mut run = self.start(&own, "install", python)?;
+        run.command.args(["--no-deps", "--no-compile-bytecode", "--prefix"]).arg(std::path::absolute(prefix)?);
+        run.command.args(request.no_binary.iter().map(|name| format!("--no-binary={name}")));
+        match lines {
+            None => {
+                fs_err::write(run.folder.path().join(LOCK), ResolvedSet::lock_of(packages.iter().copied()))?;
+                run.command.args(["--preview-features", "pylock", "--requirements", LOCK])
+            }
+            Some(_) if packages.iter().any(|package| request.is_bound(&package.name)) => {
+                run.command.args(["--requirements", REQUIREMENTS, "--requirements", MANIFEST])
+            }
+            Some(_) => run.command.args(["--no-sources", "--requirements", REQUIREMENTS]),
+        };
         Ok(run)
     }
 
@@ -203,8 +214,15 @@ impl Uv {
         python: &Path,
         prefix: &Path,
     ) -> Result<PathBuf, InstallerError> {
-        let outcome = self.installation(request, packages, python, prefix)?.finish()?;
-        cudamend_store::site_under(prefix).filter(|_| outcome.succeeded()).ok_or_else(|| failure(&outcome))
+        let (by_name, by_lock): (Vec<_>, Vec<_>) = packages.iter().partition(|it| request.line_for(it).is_some());
+        let groups =
+            if by_name.is_empty() || by_lock.is_empty() { vec![packages] } else { vec![&by_name[..], &by_lock] };
+        for group in groups {
+            let outcome = self.installation(request, group, python, prefix)?.finish()?;
+            outcome.succeeded().then_some(()).ok_or_else(|| failure(&outcome))?;
+        }
+        let output = "it installed nothing".to_owned();
+        cudamend_store::site_under(prefix).ok_or(InstallerError::Failed { program: "uv", output })
     }
 
     /// Has the source of `package`, or else of the request's one requirement, fetched and checked against its hash.

@@ -22,7 +22,7 @@ pub use model::{
     Image, Index, IndexKind, Lock, Locked, Manager, Need, Origin, Parts, Project, PythonLimit, Step, Tool, Unread,
     WheelName,
 };
-pub use providers::{Provider, is_known_package, provider_of};
+pub use providers::{Provider, is_published_package, provider_of};
 pub use read::{SOURCES_ONLY, TOOLKIT_FILE, entry_files, expand_variables, pinned_toolkit, root_of};
 pub use source::Written;
 pub use survey::{Import, Script, Survey, survey};

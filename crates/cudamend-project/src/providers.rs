@@ -35,8 +35,13 @@ pub(crate) fn longest_known(module: &str) -> Option<(&str, &'static Provider)> {
 }
 
 /// Whether the table names this package.
-pub fn is_known_package(name: &str) -> bool {
+pub(crate) fn is_known_package(name: &str) -> bool {
     PROVIDERS.values().any(|provider| provider.name == name)
+}
+
+/// Whether the table names this package, and its makers publish it on the usual index.
+pub fn is_published_package(name: &str) -> bool {
+    PROVIDERS.values().any(|provider| provider.name == name && provider.git.is_none())
 }
 
 /// `module` may be dotted, and its longest known start counts.

@@ -1,6 +1,5 @@
 //! What would be installed, and why each version is the one that it is.
 
-use std::collections::BTreeSet;
 use std::path::Path;
 
 use cudamend_core::{Version, has_secrets, without_secrets};
@@ -27,8 +26,6 @@ pub struct Plan {
     pub(crate) request: ResolveRequest,
     pub(crate) set: ResolvedSet,
     pub(crate) sources: Vec<Source>,
-    /// The packages whose files must have one of the project's hashes.
-    pub(crate) hashed: BTreeSet<String>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]

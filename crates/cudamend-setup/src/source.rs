@@ -16,6 +16,8 @@ pub(crate) struct Source {
     pub files: SourceFiles,
     /// Whether the project does not ask for it, so that the proof decides whether it can be done without.
     pub is_optional: bool,
+    /// Whether it is a repository that is asked for with `-e`.
+    pub is_checkout: bool,
 }
 
 #[derive(Clone, PartialEq)]

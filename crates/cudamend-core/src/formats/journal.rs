@@ -92,4 +92,8 @@ pub struct FileChange {
 pub struct Fingerprint {
     pub size: u64,
     pub crc32: u32,
+    /// The file's time in seconds since 1970, which then stands in for `crc32`. An environment that cudamend has just
+    /// made holds nothing of the user's, and reading its gigabytes would take longer than installing them.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub modified: Option<u64>,
 }

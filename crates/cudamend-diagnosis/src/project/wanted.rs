@@ -152,7 +152,7 @@ impl Wanted {
         if is_served(&need.name) {
             return false;
         }
-        if case.resolution.pick(&name).is_none() && !cudamend_project::is_known_package(&name) {
+        if case.resolution.pick(&name).is_none() && !cudamend_project::is_published_package(&name) {
             self.conda_only.push(format!("{name}{}", range_as_written(need).replacen("==", "=", 1)));
             return false;
         }

@@ -19,6 +19,8 @@ pub enum Provenance {
     Index,
     /// A repository or an archive, as pip takes it.
     Address(String),
+    /// A repository that is asked for as editable, with the folder that holds its files.
+    Checkout(String, PathBuf),
     Folder(PathBuf),
     /// A folder whose files are used in place.
     Editable(PathBuf),
@@ -66,6 +68,10 @@ impl Provenance {
         let origin = match self {
             Self::Index => None,
             Self::Address(address) => Location::Source(address.clone()).record(None),
+            Self::Checkout(address, folder) => {
+                keep_checkout(host, package, folder)?;
+                Location::Source(address.clone()).record(None)
+            }
             Self::Folder(folder) => Location::Folder(folder.clone()).record(None),
             Self::Editable(folder) => {
                 let is_editable = use_in_place(host, package, folder)?;
@@ -75,6 +81,30 @@ impl Provenance {
         };
         record_origin(host, package, origin)
     }
+}
+
+/// pip leaves the checkout of an editable repository on the path, and many a `setup.py` ships less than that: with no
+/// `__init__.py` it finds no package at all. What the wheel lacks is found in a copy of the checkout.
+fn keep_checkout(host: &dyn Host, package: &Distribution, source: &Path) -> io::Result<()> {
+    let (mut record, stem) = (Record::read(host, package), format!("_{}_checkout", package.name.replace('-', "_")));
+    let is_compiled = record.lines.keys().any(|path| module_of(path).is_some() && !path.ends_with(".py"));
+    for file in crate::source_files(source)?.into_iter().filter(|file| source.join(file).is_file()) {
+        let Some(name) = file.to_str().map(|name| name.replace('\\', "/")).filter(|name| !name.contains([',', '"']))
+        else {
+            continue;
+        };
+        let (path, shipped) =
+            (format!("{stem}/{name}"), record.lines.contains_key(&name) && !name.contains(".dist-info/"));
+        let copy = record.site.join(&path).to_path_buf();
+        copy.parent().map(fs_err::create_dir_all).transpose()?;
+        fs_err::copy(source.join(&file), copy)?;
+        record.lines.insert(path.clone(), format!("{path},,"));
+        if shipped && !is_compiled {
+            record.put(&name, None)?;
+        }
+    }
+    record.put(&format!("{stem}.pth"), Some(format!("{stem}\n")))?;
+    record.save()
 }
 
 /// The module that a file in a wheel holds.

@@ -32,8 +32,10 @@ impl Fixer<'_> {
     }
 
     /// Runs `steps` under the journal. If they end in [`RepairError::Declined`], all that they did is taken back.
+    /// `is_new` says that this run has made the environment.
     pub fn install_set(
         &self,
+        is_new: bool,
         wheel_dir: Option<PathBuf>,
         steps: impl FnOnce(&mut SetInstallation) -> Result<(), RepairError>,
     ) -> Result<RepairReport, RepairError> {
@@ -45,6 +47,7 @@ impl Fixer<'_> {
         self.transact(&python, report, |work, before| {
             let request = InstallRequest { without_dependencies: true, wheel_dir, ..InstallRequest::default() };
             let mut site = Site::new(self, &python, before, &request)?;
+            work.journal.is_new = is_new;
             site.held.clear();
             site.is_resolved = true;
             let mut installation = SetInstallation { site, work, seen: package_folders(&python.site) };

@@ -11,24 +11,33 @@ use cudamend_core::requirement::satisfies;
 use cudamend_inventory::read::packages::Distribution;
 
 use super::changes::{Stamps, is_inside, metadata_folder, package_folders, site_of};
-use super::content::{exists, fingerprint, is_bytecode, map_shared, stamp};
+use super::content::{dated_fingerprint, exists, fingerprint, is_bytecode, map_shared, stamp};
 use crate::error::Hindrance;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Content {
     Absent,
-    File(Fingerprint),
+    /// By its content, and by its time.
+    File(Fingerprint, Option<Fingerprint>),
     /// A folder, a pipe, or a file that cannot be read.
     Other,
 }
 
 impl Content {
     fn of(path: &Path) -> Self {
-        if exists(path) { fingerprint(path).map_or(Self::Other, Self::File) } else { Self::Absent }
+        let file = |content| Self::File(content, dated_fingerprint(path));
+        if exists(path) { fingerprint(path).map_or(Self::Other, file) } else { Self::Absent }
     }
 
     fn is(self, expected: Option<Fingerprint>) -> bool {
-        expected.is_some_and(|expected| self == Self::File(expected))
+        matches!(self, Self::File(content, dated) if expected.is_some() && (expected == Some(content) || expected == dated))
+    }
+
+    fn is_same_as(self, other: Self) -> bool {
+        match other {
+            Self::File(content, _) => self.is(Some(content)),
+            other => self == other && other != Self::Other,
+        }
     }
 }
 
@@ -71,7 +80,7 @@ pub fn audit(root: &Path, kept: &Path, repair: &Repair) -> Result<Stamps, Hindra
                 continue;
             }
             _ if file.kept.is_some() && !original.is(file.kept) => lost.push(path.clone()),
-            _ if is_ours || (now == original && now != Content::Other) => {}
+            _ if is_ours || now.is_same_as(original) => {}
             _ if now == Content::Absent && is_partial && may_have_gap => may_have_gap = false,
             _ => changed.push(path.clone()),
         }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use cudamend_core::formats::journal::{FileChange, Step};
 use cudamend_core::formats::sync_folder;
 
-use super::content::{Stamp, exists, fingerprint, is_bytecode, map_shared, stamp, sync_file};
+use super::content::{Stamp, dated_fingerprint, exists, fingerprint, is_bytecode, map_shared, stamp, sync_file};
 use crate::RepairError;
 
 /// For each path in the environment, the staged file that takes its place, or `None` to remove it.
@@ -40,27 +40,35 @@ pub fn package_folders(site: &Path) -> BTreeSet<String> {
     names.filter(|name| name.ends_with(".dist-info")).collect()
 }
 
-/// Writes down what `changes` will do to `root`, in their order.
-pub fn describe(root: &Path, changes: &Changes) -> Result<(Step, Stamps), RepairError> {
+/// Writes down what `changes` will do to `root`, in their order. Where `root` `is_new`, a power cut can lose nothing of
+/// the user's, so the files are neither read nor synced.
+pub fn describe(root: &Path, changes: &Changes, is_new: bool) -> Result<(Step, Stamps), RepairError> {
     let real_root = fs_err::canonicalize(root)?;
     let stamps: Stamps = changes.keys().map(|full| (full.clone(), stamp(full))).collect();
+    let by_folder: BTreeMap<_, _> = changes.keys().map(|full| (full.parent(), full)).collect();
+    let inside: BTreeMap<_, _> =
+        by_folder.into_iter().map(|(folder, full)| (folder, is_inside(&real_root, full))).collect();
+    let written = |staged: &Path| match dated_fingerprint(staged).filter(|_| is_new) {
+        Some(dated) => Ok(dated),
+        None => sync_file(staged).and_then(|()| fingerprint(staged)),
+    };
     let files = map_shared(&Vec::from_iter(changes), |&(full, staged)| {
-        let path = full.strip_prefix(root).ok().filter(|_| is_inside(&real_root, full));
+        let path = full.strip_prefix(root).ok().filter(|_| inside[&full.parent()]);
         let path = path.ok_or_else(|| RepairError::Outside(full.clone()))?;
         path.to_str().ok_or_else(|| RepairError::NotText(full.clone()))?;
-        staged.as_deref().map(sync_file).transpose()?;
         let existed = stamps[full].is_some();
         Ok(FileChange {
             path: path.to_owned(),
             existed,
             // A file that cannot be read is a fault worth mending, and can still be set aside.
             kept: (existed && !is_bytecode(path)).then(|| fingerprint(full).ok()).flatten(),
-            written: staged.as_deref().map(fingerprint).transpose()?,
+            written: staged.as_deref().map(written).transpose()?,
         })
     });
     let files = files.into_iter().collect::<Result<Vec<_>, RepairError>>()?;
     let (mut made, mut emptied) = (BTreeSet::new(), BTreeSet::new());
-    for file in &files {
+    let mut seen = BTreeSet::new();
+    for file in files.iter().filter(|file| seen.insert((file.path.parent(), file.written.is_some()))) {
         let parents = file.path.ancestors().skip(1).filter(|parent| !parent.as_os_str().is_empty());
         match file.written {
             Some(_) => made.extend(parents.take_while(|parent| !exists(&root.join(parent))).map(Path::to_owned)),
@@ -127,7 +135,8 @@ pub fn make(
     }
     // An empty folder on sys.path would still import, as a namespace package.
     step.emptied_folders.iter().rev().for_each(|folder| drop(std::fs::remove_dir(root.join(folder))));
-    sync_folders(root, kept, step).map(|()| None)
+    let is_new = step.files.iter().all(|file| !file.existed && file.written.is_some_and(|it| it.modified.is_some()));
+    if is_new { Ok(None) } else { sync_folders(root, kept, step).map(|()| None) }
 }
 
 /// Takes a step back, however much of it was made. It may itself be cut short and run again.

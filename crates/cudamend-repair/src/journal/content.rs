@@ -37,7 +37,14 @@ pub fn fingerprint(path: &Path) -> io::Result<Fingerprint> {
             file.consume(count);
         }
     }
-    Ok(Fingerprint { size, crc32: hasher.finalize() })
+    Ok(Fingerprint { size, crc32: hasher.finalize(), modified: None })
+}
+
+/// A fingerprint that does not read the file. `None` for a link.
+pub fn dated_fingerprint(path: &Path) -> Option<Fingerprint> {
+    let metadata = path.symlink_metadata().ok().filter(|metadata| metadata.is_file())?;
+    let modified = metadata.modified().ok()?.duration_since(SystemTime::UNIX_EPOCH).ok()?.as_secs();
+    Some(Fingerprint { size: metadata.len(), crc32: 0, modified: Some(modified) })
 }
 
 /// Puts a new file's content on the disk, so that a power cut cannot leave its name without it.

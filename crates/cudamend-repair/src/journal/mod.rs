@@ -34,6 +34,8 @@ pub struct LockedJournal {
     root: PathBuf,
     journal: Journal,
     progress: Arc<dyn Progress>,
+    /// Whether this run has made the environment.
+    pub(crate) is_new: bool,
     _lock: FolderLock,
 }
 
@@ -69,7 +71,7 @@ impl LockedJournal {
     pub fn open(root: &Path, progress: Arc<dyn Progress>) -> Result<Self, RepairError> {
         let on_wait = || progress.step("waiting for another cudamend that is changing this environment");
         let lock = FolderLock::acquire(&root.join(journal::FOLDER), &on_wait)?;
-        let locked = Self { root: root.to_owned(), journal: Self::read(root)?, progress, _lock: lock };
+        let locked = Self { root: root.to_owned(), journal: Self::read(root)?, progress, is_new: false, _lock: lock };
         locked.tidy()?;
         Ok(locked)
     }
@@ -136,7 +138,7 @@ impl LockedJournal {
     }
 
     fn apply_by(&mut self, swap: Swap, changes: &Changes, summary: Vec<String>) -> Result<(), RepairError> {
-        let (step, stamps) = changes::describe(&self.root, changes)?;
+        let (step, stamps) = changes::describe(&self.root, changes, self.is_new)?;
         let mut journal = self.journal.clone();
         let started = journal.repairs.pop_if(|repair| repair.state == State::Unsettled);
         let mut repair = started.unwrap_or_else(|| self.next_repair());

@@ -89,7 +89,7 @@ fn a_file_that_changes_between_examining_and_renaming_is_left_alone() {
     write(root, "file", "old");
     write(root, "staged", "new");
     let changes = Changes::from([(root.join("file"), Some(root.join("staged")))]);
-    let (step, stamps) = changes::describe(root, &changes).unwrap();
+    let (step, stamps) = changes::describe(root, &changes, false).unwrap();
     write(root, "file", "the installer's");
     assert_eq!(changes::make(root, &kept, &step, &changes, stamps.clone(), Swap::SetAside).unwrap(), Some(0));
     assert!(matches!(changes::take_back(root, &kept, &step, &mut stamps.clone()), Err(RepairError::Meanwhile(_))));

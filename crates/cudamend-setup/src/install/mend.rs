@@ -6,10 +6,11 @@ use std::path::Path;
 
 use cudamend_core::requirement::range_of;
 use cudamend_drift::{Cause, Examiner, Move};
+use cudamend_inventory::read::packages::Distribution;
 use cudamend_repair::SetInstallation;
 
 use super::Run;
-use super::proof::{Failure, ProjectProof};
+use super::proof::{Failure, ProjectProof, modules_of};
 use crate::resolve::Checkpoint;
 use crate::{Plan, SetupError};
 
@@ -91,6 +92,71 @@ impl Run<'_, '_> {
         is_absent && resolver.add_provider(module, reason, None)
     }
 
+    /// A package that has gone past the project's date may need more of a dependency than its metadata says. The
+    /// dependencies that its failing file imports then follow it to its own date.
+    fn lift_dependencies(
+        &mut self,
+        site: &SetInstallation,
+        plan: &Plan,
+        failure: cudamend_drift::Failure,
+    ) -> Result<Option<Plan>, SetupError> {
+        let (host, installed) = (self.setup.host, site.installed());
+        let is_late =
+            |package: &Distribution| plan.set.get(&package.name).is_some_and(|it| it.published() > plan.request.as_of);
+        let owner = |frame: &cudamend_drift::Frame| {
+            let top =
+                Path::new(&frame.file).strip_prefix(&*site.python().site).ok()?.iter().next()?.to_str()?.to_owned();
+            let owner = installed.all.iter().find(|it| is_late(it) && modules_of(host, it).contains(&top))?;
+            Some((owner, std::fs::read_to_string(&frame.file).ok()?))
+        };
+        let Some((owner, text)) = failure.frames().into_iter().rev().find_map(owner) else { return Ok(None) };
+        let date = plan.set.get(&owner.name).and_then(|it| it.published());
+        let is_imported = |package: &&Distribution| {
+            let imports =
+                |module: &String| ["import", "from"].iter().any(|word| text.contains(&format!("{word} {module}")));
+            !is_late(package) && !is_gpus(&package.name, plan) && modules_of(host, package).iter().any(imports)
+        };
+        let needed = owner.requirements(host, |line| !line.contains("extra"));
+        for package in needed.iter().filter_map(|it| installed.get(it.name.as_ref())).filter(is_imported) {
+            if !self.cures.tried.insert(format!("{} for {}", package.name, owner.name)) {
+                continue;
+            }
+            let (before, reason) = (
+                self.setup.resolver.checkpoint(),
+                format!("{} {} fails with {}", owner.name, owner.version, package.version),
+            );
+            self.setup.resolver.redate(&package.name, date, &reason);
+            if let Some(next) = self.try_move(site, plan, before, &failure)? {
+                let version = next.set.get(&package.name).map(|it| it.version.to_string()).unwrap_or_default();
+                self.cures.moves.push(format!("{} {version}: {reason}", package.name));
+                return Ok(Some(next));
+            }
+        }
+        Ok(None)
+    }
+
+    /// Resolves after a move. If that gives another set which may be installed, the move goes on trial.
+    fn try_move(
+        &mut self,
+        site: &SetInstallation,
+        plan: &Plan,
+        before: Checkpoint,
+        failure: &cudamend_drift::Failure,
+    ) -> Result<Option<Plan>, SetupError> {
+        match self.setup.resolver.resolve() {
+            Ok(next)
+                if next.versions() != plan.versions()
+                    && self.setup.refuse_version_changes(&next, &site.installed()).is_ok() =>
+            {
+                self.cures.on_trial = Some((failure.clone(), before));
+                return Ok(Some(next));
+            }
+            Err(error) if !error.is_answer() => return Err(error),
+            _ => self.setup.resolver.return_to(before),
+        }
+        Ok(None)
+    }
+
     fn move_drifted(
         &mut self,
         site: &SetInstallation,
@@ -105,8 +171,11 @@ impl Run<'_, '_> {
         for Move { requirements, reason, .. } in verdict.moves {
             let title = cudamend_core::listed(&requirements);
             // A package that a source or an index of the project's own gives is not the usual index's.
-            let is_fixed =
-                |name: &str| is_gpus(name, plan) || plan.request.excluded.contains(name) || plan.hashed.contains(name);
+            let is_fixed = |name: &str| {
+                is_gpus(name, plan)
+                    || plan.request.excluded.contains(name)
+                    || plan.set.get(name).is_some_and(|it| it.is_hashed())
+            };
             let is_new = |name: &str| plan.set.get(name).is_none();
             let may_move = requirements
                 .iter()
@@ -116,18 +185,13 @@ impl Run<'_, '_> {
             }
             let before = self.setup.resolver.checkpoint();
             requirements.iter().for_each(|requirement| self.setup.resolver.require(requirement, &reason));
-            match self.setup.resolver.resolve() {
-                Ok(next)
-                    if next.versions() != plan.versions()
-                        && self.setup.refuse_version_changes(&next, &site.installed()).is_ok() =>
-                {
-                    self.cures.moves.push(format!("{title}: {reason}"));
-                    self.cures.on_trial = Some((failure, before));
-                    return Ok(Some(next));
-                }
-                Err(error) if !error.is_answer() => return Err(error),
-                _ => self.setup.resolver.return_to(before),
+            if let Some(next) = self.try_move(site, plan, before, &failure)? {
+                self.cures.moves.push(format!("{title}: {reason}"));
+                return Ok(Some(next));
             }
+        }
+        if let Some(next) = self.lift_dependencies(site, plan, failure)? {
+            return Ok(Some(next));
         }
         // A system library has advice of its own.
         let is_telling = !matches!(verdict.cause, Cause::Unknown | Cause::SystemLibrary(_));

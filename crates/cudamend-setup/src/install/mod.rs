@@ -212,7 +212,7 @@ impl<'a> Setup<'a> {
         }));
         let mut run = Run { setup: self, dialogue: &dialogue, is_new, attempted, proof, cures, warnings, next_steps };
         let mut failure = None;
-        let report = Fixer::new(host, &subject, options, &dialogue).install_set(wheel_dir, |site| {
+        let report = Fixer::new(host, &subject, options, &dialogue).install_set(is_new, wheel_dir, |site| {
             let Err(error) = run.install(site, &mut plan) else { return Ok(()) };
             let reason = match error {
                 error if error.is_answer() => failure.insert(error.to_string()).clone(),
@@ -274,7 +274,10 @@ impl Run<'_, '_> {
             let named = first.map(|failure| format!("{} does not load: {}", failure.subject, failure.error));
             return Err(SetupError::Declined(named.unwrap_or("its proof did not finish".to_owned())));
         }
-        Ok(site.prove(&|consumer| is_for_gpu(plan, consumer))?)
+        // With no GPU to run on, a package's own proof shows only that it loads, as the project's may have shown already.
+        let is_moot = !cudamend_repair::proof::has_gpu(site.facts()) && self.setup.options.purpose == Purpose::Run;
+        let is_loaded = |module: &String| self.proof.as_ref().is_some_and(|proof| proof.imported.contains(module));
+        Ok(site.prove(&|consumer| is_for_gpu(plan, consumer) && !(is_moot && is_loaded(&consumer.module)))?)
     }
 
     fn prove(&mut self, site: &SetInstallation, plan: &Plan) -> Result<ProjectProof, SetupError> {

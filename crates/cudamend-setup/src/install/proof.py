@@ -117,13 +117,18 @@ class Proof:
         loaded = [name for name in self.request["modules"] if self.module(name)]
         for script in self.request["scripts"]:
             self.script(script)
+        for name in self.request["lazy_parts"]:
+            parent, _, part = name.rpartition(".")
+            folders = getattr(sys.modules.get(parent), "__path__", [])
+            if any(os.path.isdir(os.path.join(folder, part)) for folder in folders):
+                self.module(name)
         for package in self.request["packages"]:
             if package in loaded or (package not in self.request["modules"] and self.module(package)):
                 folders = [folder for folder in getattr(sys.modules[package], "__path__", []) if os.path.isdir(folder)]
                 for name in modules_below(package, [folder for folder in folders if self.is_projects(folder)] or folders, DEPTH):
                     if name not in self.request["modules"]:
                         self.module(name)
-        self.write(subject="", state="finished")
+        self.write(subject="", state="finished", imported=[name for name in sys.modules if "." not in name])
 
 
 def keep_bytecode_in_environment():

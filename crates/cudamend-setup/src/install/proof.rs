@@ -24,6 +24,10 @@ const NO_GPU: [&str; 5] = [
     "libcuda.so",
 ];
 
+/// What a framework imports only once a program gets to work, such as at its first optimizer. A lifted framework may
+/// fail there on a dependency of the project's date.
+const LAZY_PARTS: [&str; 1] = ["torch._dynamo"];
+
 /// What is to be proved.
 #[derive(Default)]
 pub(super) struct Subjects {
@@ -53,6 +57,9 @@ pub struct ProjectProof {
     pub failures: Vec<Failure>,
     /// Other modules that do not load, and what could not be tried.
     pub warnings: Vec<Failure>,
+    /// The top-level modules that the process had loaded at its end.
+    #[serde(skip)]
+    pub(super) imported: Vec<String>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]
@@ -71,6 +78,8 @@ struct Entry {
     state: State,
     #[serde(default)]
     output: String,
+    #[serde(default)]
+    imported: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -154,7 +163,7 @@ impl Subjects {
         let path = [root.to_owned(), root.join("src")].into_iter().filter(|it| self.is_uninstalled && it.is_dir());
         let fields = serde_json::json!({
             "root": root, "log": log, "path": path.collect::<Vec<_>>(), "modules": self.modules,
-            "scripts": scripts.collect::<Vec<_>>(), "packages": self.packages,
+            "scripts": scripts.collect::<Vec<_>>(), "packages": self.packages, "lazy_parts": LAZY_PARTS,
         });
         fs_err::write(&program, include_str!("proof.py"))?;
         fs_err::write(&request, fields.to_string())?;
@@ -171,9 +180,9 @@ impl Subjects {
                 outcome.status.map_or("gave no answer in time".to_owned(), |status| format!("ended ({status})"));
             let subject = entries.pop().map_or("python".to_owned(), |last| last.subject);
             let output = format!("Python {ending}\n{}", outcome.last_lines(12));
-            entries.push(Entry { subject, state: State::Failed, output });
+            entries.push(Entry { subject, state: State::Failed, output, imported: Vec::new() });
         }
-        entries.retain(|entry| !matches!(entry.state, State::Started | State::Finished));
+        entries.retain(|entry| entry.state != State::Started);
         Ok(entries)
     }
 
@@ -187,11 +196,13 @@ impl Subjects {
         let mut proof = ProjectProof { is_of_requirements: self.is_of_requirements, ..ProjectProof::default() };
         let (entries, mut others) = (self.run(host, python, root, may_cache)?, Vec::new());
         let is_below = |subject: &str| self.packages.iter().any(|it| subject.split('.').next() == it.split('.').next());
-        for Entry { subject, state, output } in &entries {
+        for Entry { subject, state, output, imported } in &entries {
             let script = self.scripts.iter().find(|script| script.file == *subject);
             let is_required = script.is_some() || self.modules.contains(subject) || !is_below(subject);
             let mut failure = Failure::new(subject, output);
             match state {
+                State::Finished => proof.imported.clone_from(imported),
+                State::Passed if LAZY_PARTS.contains(&subject.as_str()) => {}
                 State::Passed if script.is_some() => proof.scripts.push(subject.clone()),
                 State::Passed if is_required => proof.modules.push(subject.clone()),
                 State::Passed => proof.other_modules += 1,

@@ -149,7 +149,7 @@ impl Run<'_, '_> {
     fn take_wheel_instead(&mut self, plan: &Plan, source: &Source) -> Result<bool, SetupError> {
         let planned =
             source.name.as_deref().and_then(|name| plan.set.get(name)).filter(|_| source.place == Place::Index);
-        let Some(planned) = planned.filter(|planned| !plan.hashed.contains(&planned.name)) else { return Ok(false) };
+        let Some(planned) = planned.filter(|planned| !planned.is_hashed()) else { return Ok(false) };
         self.setup.resolver.find_wheel(&planned.name, Some(&planned.version), &plan.request, &plan.mending)
     }
 
@@ -179,6 +179,9 @@ impl Run<'_, '_> {
     fn provenance(source: &Source) -> Provenance {
         match &source.place {
             Place::Index => Provenance::Index,
+            Place::Address { address, .. } if source.is_checkout => {
+                Provenance::Checkout(address.clone(), source.files.folder.clone())
+            }
             Place::Address { address, .. } => Provenance::Address(address.clone()),
             Place::Folder { is_editable: true } => Provenance::Editable(source.files.folder.clone()),
             Place::Folder { is_editable: false } => Provenance::Folder(source.files.folder.clone()),
@@ -210,7 +213,7 @@ impl Run<'_, '_> {
             source.name.as_deref().and_then(|name| plan.set.get(name)).filter(|_| source.place == Place::Index);
         let python = site.python().executable.clone();
         let staged = self.setup.resolver.uv.stage(&request, release.as_slice(), &python, &site.staging()?)?;
-        Ok(site.adopt(&staged, is_folder.then(|| Self::provenance(source)).as_ref(), set)?)
+        Ok(site.adopt(&staged, (is_folder || source.is_checkout).then(|| Self::provenance(source)).as_ref(), set)?)
     }
 
     fn build_in_environment(
@@ -224,7 +227,7 @@ impl Run<'_, '_> {
         let named = source.name.as_deref().filter(|name| {
             source.place == Place::Index
                 && cudamend_repair::is_add_on(name)
-                && !plan.hashed.contains(*name)
+                && !plan.set.get(name).is_some_and(ResolvedPackage::is_hashed)
                 && !has_own_index
         });
         let named = named.and_then(|name| parse_requirement(&format!("{name}=={}", plan.set.get(name)?.version)));

@@ -154,6 +154,12 @@ impl<'a> Resolver<'a> {
         self.setting.resolving.moves.extend(end.map(|version| (name, (version.clone(), reason.to_owned()))));
     }
 
+    /// Gives one package a later date than the project's.
+    pub(crate) fn redate(&mut self, name: &str, date: Option<Timestamp>, reason: &str) {
+        self.moves.later.insert(name.to_owned(), (date, reason.to_owned()));
+        self.installed.versions.retain(|own, _| own != name || self.installed.is_shared);
+    }
+
     fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);

@@ -1,7 +1,5 @@
 //! From uv's last answer to the plan: the project's hashes are applied, and each move is named with its reason.
 
-use std::collections::BTreeSet;
-
 use cudamend_core::listed;
 use cudamend_diagnosis::project::{Basis, Change, Mending};
 use cudamend_installer::{ResolveRequest, ResolvedPackage, ResolvedSet};
@@ -13,9 +11,9 @@ use crate::source::Source;
 use crate::{Package, Plan, SetupError};
 
 impl Resolver<'_> {
-    /// Keeps only the files that the project's hashes admit. Gives the packages that have any.
-    fn apply_hashes(&self, set: &mut ResolvedSet, mending: &Mending) -> Result<BTreeSet<String>, SetupError> {
-        let (locks, mut hashed) = (self.binding_locks(mending), BTreeSet::new());
+    /// Keeps only the files that the project's hashes admit.
+    fn apply_hashes(&self, set: &mut ResolvedSet, mending: &Mending) -> Result<(), SetupError> {
+        let locks = self.binding_locks(mending);
         for package in &mut set.packages {
             let version = package.version.clone();
             let needs = mending.wanted.needs.iter().filter(|it| it.name == package.name && it.range.contains(&version));
@@ -29,10 +27,9 @@ impl Resolver<'_> {
                         package.name
                     )));
                 }
-                hashed.insert(package.name.clone());
             }
         }
-        Ok(hashed)
+        Ok(())
     }
 
     /// Why a package is younger than the project, or is not the locked one.
@@ -70,7 +67,7 @@ impl Resolver<'_> {
         mut set: ResolvedSet,
         others: Vec<Source>,
     ) -> Result<Plan, SetupError> {
-        let hashed = self.apply_hashes(&mut set, &mending)?;
+        self.apply_hashes(&mut set, &mending)?;
         let unbuilt = set.packages.iter().filter(|package| !package.has_wheel());
         let mut sources = unbuilt.map(|package| self.release(&request, package)).collect::<Result<Vec<_>, _>>()?;
         sources.extend(others);
@@ -103,6 +100,6 @@ impl Resolver<'_> {
                 .then(|| format!("the index gives no upload times for {undatable}, so the date does not apply there")),
         );
         let (packages, added) = (set.packages.iter().map(package).collect(), added.collect());
-        Ok(Plan { mending, packages, forced, added, notes, request, set, sources, hashed })
+        Ok(Plan { mending, packages, forced, added, notes, request, set, sources })
     }
 }

@@ -22,6 +22,7 @@ struct Remote {
     extras: Vec<String>,
     hashes: Vec<String>,
     with_dependencies: bool,
+    is_editable: bool,
 }
 
 /// Those of `lines` that apply, without their markers.
@@ -36,8 +37,14 @@ impl Resolver<'_> {
     pub(super) fn keep_release(&mut self, files: SourceFiles) -> Source {
         let key =
             format!("{}=={}", files.name.as_deref().unwrap_or_default(), files.version.as_deref().unwrap_or_default());
-        let source =
-            Source { name: files.name.clone(), place: Place::Index, extras: Vec::new(), files, is_optional: false };
+        let source = Source {
+            name: files.name.clone(),
+            place: Place::Index,
+            extras: Vec::new(),
+            files,
+            is_optional: false,
+            is_checkout: false,
+        };
         self.fetched.entry(key).or_insert(source).clone()
     }
 
@@ -68,7 +75,7 @@ impl Resolver<'_> {
         let place = Place::Address { address, hashes: remote.hashes.clone() };
         let files = SourceFiles::read(&self.uv.fetch_source(&request.about(Vec::from_iter(place.line())), None)?);
         let (name, extras) = (files.name.clone().or(remote.name.clone()), remote.extras.clone());
-        let source = Source { name, place, extras, files, is_optional: false };
+        let source = Source { name, place, extras, files, is_optional: false, is_checkout: remote.is_editable };
         Ok(self.fetched.entry(remote.address.clone()).or_insert(source).clone())
     }
 
@@ -79,7 +86,7 @@ impl Resolver<'_> {
             let is_asked = need.is_some_and(|need| matches!(need.origin, Origin::Folder { is_editable: true, .. }));
             let place = Place::Folder { is_editable: is_asked || folder == self.root };
             let extras = need.map(|need| need.extras.clone()).unwrap_or_default();
-            Source { name, place, extras, files, is_optional: need.is_none() }
+            Source { name, place, extras, files, is_optional: need.is_none(), is_checkout: false }
         });
         source.clone()
     }
@@ -116,6 +123,10 @@ impl Resolver<'_> {
                 name: need.has_real_name().then(|| need.name.clone()),
                 extras: need.extras.clone(),
                 hashes: need.hashes.clone(),
+                is_editable: self
+                    .project
+                    .line_at(need.location())
+                    .is_some_and(|line| line.split_whitespace().any(|word| ["-e", "--editable"].contains(&word))),
                 with_dependencies: step.is_none_or(|step| !step.no_dependencies),
             })
         };
@@ -133,6 +144,7 @@ impl Resolver<'_> {
                         extras: requirement.extras.iter().map(ToString::to_string).collect(),
                         hashes: Vec::new(),
                         with_dependencies: true,
+                        is_editable: false,
                     }),
                     _ => request.requirements.push(requirement.to_string()),
                 }

@@ -52,7 +52,7 @@ fn each_command_prints_what_it_did_before() {
     let python = sample.python("import platform; print(platform.python_version(), end='')").ends_with(0).stdout;
     let site = sample.site().display().to_string();
     let transcript = transcript.replace(&site, "SITE").replace(sandbox.path("").to_str().unwrap(), "HERE/");
-    let changing = [r"\d{4}-\d\d-\d\dT[\d:]+Z", r"(less than a month|\d+ months?) old", &format!("Python {python}")];
+    let changing = [r"\d{4}-\d\d-\d\d(T[\d:]+Z)?", r"(less than a month|\d+ months?) old", &format!("Python {python}")];
     let transcript = regex::Regex::new(&changing.join("|")).unwrap().replace_all(&transcript, "…");
 
     let file = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cli/outputs.txt");
