@@ -59,6 +59,16 @@ impl Conflict {
 
     /// The packages that take part as dependencies of `package`.
     pub fn needed_by(&self, package: &str) -> Vec<&str> {
+        self.dependencies().into_iter().filter(|(of, _)| *of == package).map(|(_, needed)| needed).collect()
+    }
+
+    /// Whether another package's requirement on `package` takes part.
+    pub fn is_needed(&self, package: &str) -> bool {
+        self.dependencies().into_iter().any(|(of, needed)| needed == package && of != ASKER)
+    }
+
+    /// Each "A depends on B", also where uv has joined two as "A depends on B and C".
+    fn dependencies(&self) -> Vec<(&str, &str)> {
         // A marker in braces has spaces of its own.
         let mut is_in_marker = false;
         let ends_word = |c: char| {
@@ -66,8 +76,18 @@ impl Conflict {
             c.is_whitespace() && !is_in_marker
         };
         let words: Vec<_> = self.reasoning().split(ends_word).filter(|word| !word.is_empty()).collect();
-        let stated = words.windows(4).filter(|words| name_in(words[0]) == package && words[1..3] == ["depends", "on"]);
-        stated.map(|words| name_in(words[3])).collect()
+        let mut pairs = Vec::new();
+        for at in (1..words.len()).filter(|&at| words[at].starts_with("depend") && words.get(at + 1) == Some(&"on")) {
+            let rest = words[at + 2..].strip_prefix(&["one", "of:"]).unwrap_or(&words[at + 2..]);
+            let second = rest.get(2).filter(|_| {
+                rest[1] == "and"
+                    && !rest[0].ends_with(',')
+                    && rest.get(3).is_none_or(|word| !word.starts_with("depend"))
+            });
+            let needed = rest.first().into_iter().chain(second).filter(|word| !word.starts_with("Python"));
+            pairs.extend(needed.map(|needed| (name_in(words[at - 1]), name_in(needed))));
+        }
+        pairs
     }
 
     /// Whether the answer may be different with the network, or with credentials.
@@ -83,5 +103,24 @@ impl fmt::Display for Conflict {
         let lines = self.text.lines().filter(|line| !advises_a_flag(line));
         let text = lines.map(|line| line.trim_start_matches("cause: ")).collect::<Vec<_>>().join("\n");
         formatter.write_str(&text.replace(ASKER, "the project").replace("you require", "the project asks for"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_packages_of_a_conflict_are_read_with_their_parts_in_it() {
+        let conflict = Conflict::new(
+            "error: No solution found when resolving dependencies
+  cause: Because a==1 depends on b{os_name == 'posix'}>=2 and c>=3, and all versions of d depend on e<2, and f>=4 depends on Python>=3.10, we can conclude that your requirements are unsatisfiable.
+
+hint: `b` was filtered by `exclude-newer` to only include packages uploaded before 2021-06-01T00:00:00Z.
+hint: You require CPython 3.9 (`cp39`), but we only found wheels for `g` (v1) with the following Python ABI tags: `cp38`",
+        );
+        assert_eq!((conflict.needed_by("a"), conflict.needed_by("d")), (vec!["b", "c"], vec!["e"]));
+        assert_eq!((conflict.too_new(), conflict.without_files()), (vec!["b"], vec!["g", "f"]));
+        assert!(conflict.names("e") && !conflict.names("g") && !conflict.to_string().contains("exclude-newer"));
     }
 }

@@ -81,10 +81,8 @@ impl<'a, 'p> StepReader<'a, 'p> {
             let next = (0..pending.len()).min_by_key(|&index| order(&pending[index])).unwrap_or(0);
             let (name, cause) = pending.remove(next);
             let Some(pick) = self.pick(&name, cause) else { continue };
-            for brought in self.add_limits_of(&pick, cause) {
-                if pending.iter().all(|(name, _)| *name != brought) {
-                    pending.push((brought, cause));
-                }
+            if self.add_limits_of(&pick, cause) && pending.iter().all(|(name, _)| name != "torch") {
+                pending.push(("torch".to_owned(), cause));
             }
             self.picks.push(pick);
         }
@@ -127,14 +125,13 @@ impl<'a, 'p> StepReader<'a, 'p> {
             || self.limits_on(name).any(|limit| names_exactly(&limit.range).next().is_some())
     }
 
-    /// Notes what a release requires of the others, and gives the frameworks that it brings.
-    fn add_limits_of(&mut self, pick: &Pick<'p>, cause: &'p Need) -> Vec<String> {
-        let mut brought = Vec::new();
+    /// Notes what a release requires of the others, and says whether it brings a torch that is not picked yet.
+    fn add_limits_of(&mut self, pick: &Pick<'p>, cause: &'p Need) -> bool {
+        let is_add_on = pick.package().is_some_and(|package| package.needs_torch()) && pick.via == Via::Index;
+        let mut has_torch = is_add_on && !self.step.no_dependencies;
         for (name, range) in self.requires(&pick.name, &pick.offer, &pick.extras) {
             let other = self.picks.iter().find(|other| other.name == name);
-            if other.is_none() && name == "torch" && pick.name != name {
-                brought.push(name.clone());
-            }
+            has_torch |= name == "torch";
             if !pick.basis.is_stated() || self.is_overridden(&name) {
                 continue;
             }
@@ -146,7 +143,7 @@ impl<'a, 'p> StepReader<'a, 'p> {
                 self.obstacles.push(Obstacle::Clash { limits: self.limits_on(&name).cloned().collect(), name });
             }
         }
-        brought
+        has_torch && pick.name != "torch" && self.picks.iter().all(|other| other.name != "torch")
     }
 
     fn own_need(&self, name: &str) -> Option<&'p Need> {

@@ -60,7 +60,8 @@ impl Run<'_, '_> {
             has_ported |= self.port(site, failure)?;
         }
         let before = self.setup.resolver.checkpoint();
-        let count = proof.failures.iter().filter(|failure| self.add_missing(site, failure)).count();
+        let of_library = proof.warnings.iter().filter(|warning| self.is_overlooked(warning)).collect::<Vec<_>>();
+        let count = proof.failures.iter().chain(of_library).filter(|failure| self.add_missing(site, failure)).count();
         match (has_ported || count > 0).then(|| self.setup.resolver.resolve()) {
             Some(Err(error)) if error.is_answer() => {
                 self.cures.cause = Some(error.to_string());
@@ -82,6 +83,21 @@ impl Run<'_, '_> {
             }
         }
         Ok(false)
+    }
+
+    /// A package whose `__init__.py` imports nothing is used through its modules. What one of those needs, and no extra
+    /// of the project's names, has been forgotten and is not optional.
+    fn is_overlooked(&self, warning: &Failure) -> bool {
+        let (resolver, top) = (&self.setup.resolver, warning.subject.split('.').next().unwrap_or_default());
+        let starts = ["", "src"].map(|folder| resolver.root.join(folder).join(top).join("__init__.py"));
+        let is_bare =
+            starts.iter().any(|file| std::fs::read_to_string(file).is_ok_and(|text| !text.contains("import ")));
+        let is_optional = |name: &str| {
+            resolver.project.extras.iter().flat_map(|(_, needs)| needs).any(|need| need.name == name)
+                || cudamend_packages::known::package(name).is_some_and(|package| !package.is_ordinary())
+        };
+        let provider = warning.missing_module().and_then(|module| resolver.provider(module));
+        is_bare && resolver.project.own_package().is_some() && provider.is_some_and(|(name, _)| !is_optional(&name))
     }
 
     fn add_missing(&mut self, site: &SetInstallation, failure: &Failure) -> bool {

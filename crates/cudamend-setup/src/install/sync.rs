@@ -263,6 +263,7 @@ impl Run<'_, '_> {
             let overrides = plan.request.overrides.iter().filter_map(|line| parse_requirement(line));
             plan.request.excluded.contains(name)
                 || name == package.name
+                || resolver.is_loosened(name)
                 || plan.mending.changes.iter().any(|change| change.name == name)
                 || overrides.into_iter().any(|it| it.name.as_ref() == name)
         };

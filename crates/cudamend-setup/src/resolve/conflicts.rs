@@ -4,6 +4,7 @@
 use cudamend_core::listed;
 use cudamend_diagnosis::project::Mending;
 use cudamend_installer::{Conflict, ResolveRequest};
+use cudamend_project::Need;
 use jiff::{SignedDuration, Timestamp};
 
 use super::Resolver;
@@ -12,6 +13,9 @@ use crate::SetupError;
 
 /// The first step past the project's date. Each further one is twice as long.
 const FIRST_STEP: SignedDuration = SignedDuration::from_hours(24 * 45);
+
+/// pip 20.3, of 2020-11-30.
+const FIRST_STRICT_PIP: Timestamp = Timestamp::constant(1_606_694_400, 0);
 
 fn is_for_gpu(name: &str) -> bool {
     cudamend_packages::known::package(name).is_some_and(|package| !package.is_ordinary())
@@ -35,6 +39,7 @@ impl Resolver<'_> {
                 || self.loosen_condas(&conflict, mending)
                 || self.follow_moves(&conflict, request, mending)?
                 || self.keep_last_pins(&conflict, mending)
+                || self.prefer_entry_file(&conflict, mending)
                 || self.assume());
         has_changed.then_some(()).ok_or(SetupError::NoSolution(conflict))
     }
@@ -100,12 +105,35 @@ impl Resolver<'_> {
         has_changed
     }
 
+    /// Sets aside the range of the first requirement that takes part and passes `is_weak`.
+    fn loosen(&mut self, conflict: &Conflict, mending: &Mending, why: &str, is_weak: impl Fn(&Need) -> bool) -> bool {
+        let mut needs =
+            mending.wanted.needs.iter().filter(|it| conflict.names(&it.name) && !it.range.is_empty() && is_weak(it));
+        let key = |need: &Need| (need.name.clone(), need.location().file.clone());
+        let Some(need) = needs.rfind(|need| !self.moves.loosened.contains(&key(need))) else { return false };
+        self.moves.loosened.insert(key(need));
+        self.note(format!("{}: {}{} is set aside, since {why}", need.location(), need.name, need.range));
+        true
+    }
+
     /// conda's releases do not all exist on the usual index, and need other versions of each other there.
     fn loosen_condas(&mut self, conflict: &Conflict, mending: &Mending) -> bool {
-        let mut names = mending.wanted.from_conda.iter().filter(|name| conflict.names(name));
-        let Some(name) = names.find(|name| self.moves.loosened.insert((*name).clone())) else { return false };
-        self.note(format!("conda's version of {name} cannot be had from the usual index, so it is left open"));
-        true
+        let why = "conda's version cannot be had from the usual index";
+        self.loosen(conflict, mending, why, |need| mending.wanted.from_conda.contains(&need.name))
+    }
+
+    /// People install from the requirements file, so a `setup.py` beside it may have gone stale unnoticed.
+    fn prefer_entry_file(&mut self, conflict: &Conflict, mending: &Mending) -> bool {
+        let entry = self.project.entry.as_str();
+        let is_of_package = |file: &str| ["setup.py", "setup.cfg", "pyproject.toml"].contains(&file);
+        let pins_of_entry = |name: &str| {
+            mending.wanted.needs.iter().any(|it| it.name == name && it.location().file == entry && it.is_pin())
+        };
+        let is_weak =
+            |need: &Need| !is_of_package(entry) && is_of_package(&need.location().file) && need.hashes.is_empty();
+        let why = format!("it does not go with {entry}");
+        self.loosen(conflict, mending, &why, |need| is_weak(need) && !pins_of_entry(&need.name))
+            || self.loosen(conflict, mending, &why, is_weak)
     }
 
     /// A package that had to move takes its own dependencies along, and outranks the caps that others put on it.
@@ -136,21 +164,23 @@ impl Resolver<'_> {
         Ok(false)
     }
 
-    /// pip, run once for each of several steps, lets a later step break what an earlier one installed.
+    /// pip, run once for each of several steps, lets a later step break what an earlier one installed. Until the end of
+    /// 2020 it let any pin do that.
     fn keep_last_pins(&mut self, conflict: &Conflict, mending: &Mending) -> bool {
         let step_of =
             |name: &str| self.project.steps.iter().rposition(|step| step.needs.iter().any(|it| it.name == name));
         let named: Vec<_> = mending.wanted.needs.iter().filter(|need| conflict.names(&need.name)).collect();
         let first = named.iter().filter_map(|need| step_of(&need.name)).min();
-        let later =
-            named.iter().filter(|need| step_of(&need.name) > first && !self.moves.overridden.contains_key(&need.name));
+        let is_of_old_pip = self.setting.resolving.as_of.is_some_and(|date| date < FIRST_STRICT_PIP);
+        let outranks = |need: &Need| step_of(&need.name) > first || (is_of_old_pip && conflict.is_needed(&need.name));
+        let later = named.iter().filter(|need| outranks(need) && !self.moves.overridden.contains_key(&need.name));
         let Some((need, version)) = later.into_iter().find_map(|need| Some((need, exact_version(need)?))) else {
             return false;
         };
         self.moves.overridden.insert(need.name.clone(), (version.clone(), String::new()));
         let others = listed(named.iter().filter(|other| other.name != need.name).map(|other| &other.name));
         self.note(format!(
-            "{}: {} {version} is installed last, so it outranks what {others} asks for",
+            "{}: {} {version} outranks what {others} asks for, as it did with pip",
             need.location(),
             need.name
         ));

@@ -1,5 +1,5 @@
 //! Packages that the project imports and does not declare. A name is never guessed: it comes from the project's own
-//! README or from the curated table.
+//! extras or README, or from the curated table.
 
 use cudamend_core::Location;
 use cudamend_core::requirement::normalised;
@@ -42,7 +42,8 @@ impl Resolver<'_> {
             // A tag is for the CUDA of the README's day.
             _ => Some(Wanted::line_of(need)?.split('+').next()?.to_owned()),
         };
-        let of_readme = self.project.hints.iter().filter(|need| need.name == name).find_map(line_of);
+        let optional = self.project.extras.iter().flat_map(|(_, needs)| needs);
+        let of_readme = optional.chain(&self.project.hints).filter(|need| need.name == name).find_map(line_of);
         let of_table = known.map(|known| known.git.as_ref().map_or(name.clone(), |git| format!("{name} @ {git}")));
         Some((name.clone(), of_readme.or(of_table)?))
     }

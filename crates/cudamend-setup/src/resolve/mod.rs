@@ -53,8 +53,8 @@ pub(crate) struct Moves {
     only_wheels: BTreeSet<String>,
     /// Packages that are built from source, since no release near theirs has a wheel that would do.
     built: BTreeSet<String>,
-    /// Requirements of conda's whose versions the usual index lacks.
-    loosened: BTreeSet<String>,
+    /// Requirements whose ranges are set aside, each by the file that holds it.
+    loosened: BTreeSet<(String, String)>,
 }
 
 /// The state that a failed cure returns to.
@@ -75,6 +75,8 @@ pub struct Resolver<'a> {
     /// The Python that `moves` are for.
     python: Option<Series>,
     tried_pythons: BTreeSet<u32>,
+    /// Whether PyTorch's index has been asked if it answers.
+    has_tried_pytorch: bool,
     additions: Vec<Addition>,
     /// The requirements that the real metadata of a built package has shown.
     learned: Vec<String>,
@@ -110,6 +112,7 @@ impl<'a> Resolver<'a> {
             moves: Moves::default(),
             python: None,
             tried_pythons: BTreeSet::new(),
+            has_tried_pytorch: false,
             additions: Vec::new(),
             learned: Vec::new(),
             metadata: Vec::new(),
@@ -160,6 +163,11 @@ impl<'a> Resolver<'a> {
         self.installed.versions.retain(|own, _| own != name || self.installed.is_shared);
     }
 
+    /// Whether a range of the project's on this package has been set aside.
+    pub(crate) fn is_loosened(&self, name: &str) -> bool {
+        self.moves.loosened.iter().any(|(own, _)| own == name)
+    }
+
     fn note(&mut self, note: String) {
         if !self.notes.contains(&note) {
             self.notes.push(note);
@@ -170,14 +178,14 @@ impl<'a> Resolver<'a> {
     fn mend(&mut self) -> Result<Mending, SetupError> {
         let mending = mend(self.project, &self.setting).map_err(SetupError::Impasse)?;
         let on_own_index = mending.wanted.stack.iter().find_map(|it| Some((it.pytorch_index()?, it.name())));
-        if let Some((cuda, name)) = on_own_index.filter(|_| self.floors.is_none() && !self.offline) {
+        if let Some((cuda, name)) = on_own_index.filter(|_| !self.has_tried_pytorch && !self.offline) {
+            self.has_tried_pytorch = true;
             let store = Store::new(PathBuf::new(), false, None);
             if let Err(why) = store.reach_index(&PyTorchIndex::current().url(cuda), name) {
                 self.progress.step(&format!("planning without PyTorch's index, which is out of reach: {why}"));
                 self.note("PyTorch's index is out of reach, so this is the nearest set on the usual one".to_owned());
-                if !std::mem::replace(&mut self.setting.machine.users_index_only, true) {
-                    return self.mend();
-                }
+                self.setting.machine.users_index_only = true;
+                return self.mend();
             }
         }
         if !mending.remaining.is_empty() {

@@ -120,7 +120,7 @@ impl<'a> Resolver<'a> {
     /// `is_moved` is for a requirement that one of cudamend's overrides takes the place of.
     fn add_need(&self, request: &mut ResolveRequest, need: &Need, is_moved: bool) {
         let mut need = need.clone();
-        if self.moves.loosened.contains(&need.name) {
+        if self.moves.loosened.contains(&(need.name.clone(), need.location().file.clone())) {
             need.range = pep440_rs::VersionSpecifiers::empty();
         }
         let file = Wanted::place_of(&need, &self.root).and_then(|path| url::Url::from_file_path(path).ok());
