@@ -26,6 +26,8 @@ pub struct Mending {
     pub edits: Result<Vec<FileEdit>, EditError>,
     /// The errors that the edits would leave.
     pub remaining: Vec<Finding>,
+    /// The minor version of the Python that the project has as it is.
+    pub own_python: u32,
     pub not_judged: Vec<String>,
     pub wanted: Wanted,
 }
@@ -147,5 +149,16 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
     let kept = distinct(pinned.map(|need| pip_name(need).to_owned()).filter(|name| !is_changed(name)));
     let selection = nearest.selection.clone().with_others(wanted.beside(&nearest));
     let (changes, cautions) = (reviser.changes, distinct(reviser.cautions));
-    Ok(Mending { selection, pins, changes, kept, cautions, edits, remaining, not_judged: case.not_judged(), wanted })
+    Ok(Mending {
+        selection,
+        pins,
+        changes,
+        kept,
+        cautions,
+        edits,
+        remaining,
+        own_python: case.resolution.python,
+        not_judged: case.not_judged(),
+        wanted,
+    })
 }

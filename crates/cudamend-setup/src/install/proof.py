@@ -94,7 +94,9 @@ class Proof:
         # People often put the project's top on PYTHONPATH for a script in a subfolder.
         sys.path.append(self.request["root"])
         sys.argv[:] = [path]
-        package = (script["module"] or "").rpartition(".")[0]
+        package = script["module"] or ""
+        if not path.endswith("__main__.py"):
+            package = package.rpartition(".")[0]
         names = {"__name__": "__cudamend__", "__file__": path, "__package__": package or None}
 
         def run_imports():

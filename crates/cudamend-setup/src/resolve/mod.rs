@@ -206,6 +206,8 @@ impl<'a> Resolver<'a> {
     fn note_versions(&mut self, set: &ResolvedSet, mending: &Mending) -> bool {
         let is_moved = |name: &str| mending.changes.iter().any(|change| change.name == name);
         let has_table = |name: &str| !cudamend_packages::releases::of(name).is_empty();
+        // They are the versions for one Python, so they must not sway the choice of it.
+        self.setting.resolving.python.get_or_insert(mending.own_python);
         let mut versions = self.setting.resolving.versions.clone();
         for package in set.packages.iter().filter(|package| has_table(&package.name) && !is_moved(&package.name)) {
             let is_chosen = mending.wanted.stack.iter().any(|install| install.name() == package.name);

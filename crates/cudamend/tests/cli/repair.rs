@@ -1,11 +1,13 @@
 //! `fix`, `undo`, `history`, `clean`, `run` and `env` on a small environment.
 
+mod dated;
 mod forward_driver;
 mod install;
 mod project;
 mod recovery;
 mod stand_ins;
 mod swap;
+mod word;
 
 use std::io::Write;
 use std::process::Stdio;

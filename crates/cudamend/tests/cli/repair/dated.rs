@@ -1,0 +1,235 @@
+//! A project is resolved as of its date, installed and proved. The index is a frozen one on loopback, and uv is real.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::stand_ins::{RTX_5090, Shop};
+use crate::support::{CUDAMEND, Output, Run, Sandbox, tree};
+use crate::toolkit::Mirror;
+
+/// Builds a wheel of the folder's own package, and of a module that only the build makes. Its import leaves a mark.
+const BACKEND: &str = r#"
+import glob, os, zipfile
+open(os.environ["MARK"], "w").close()
+def build_wheel(folder, *_, **__):
+    files = {name: open(name).read() for name in glob.glob("NAME/**/*.py", recursive=True)}
+    open("NAME/made.py", "w").write("VALUE = 7\n")
+    files["NAME/made.py"] = "VALUE = 7\n"
+    files["NAME-1.dist-info/METADATA"] = "Metadata-Version: 2.1\nName: NAME\nVersion: 1\nNEEDS"
+    files["NAME-1.dist-info/WHEEL"] = "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+    files["NAME-1.dist-info/RECORD"] = "".join(name + ",,\n" for name in [*files, "NAME-1.dist-info/RECORD"])
+    with zipfile.ZipFile(os.path.join(folder, "NAME-1-py3-none-any.whl"), "w") as wheel:
+        for name, content in files.items():
+            wheel.writestr(name, content)
+    return "NAME-1-py3-none-any.whl"
+"#;
+
+impl Shop {
+    /// With an empty index, and no environment yet.
+    pub fn for_project() -> Self {
+        let sandbox = Sandbox::new();
+        Self { prefix: sandbox.path("app/.venv"), sandbox, mirror: Mirror::empty() }
+    }
+
+    fn publish_on(&self, day: &str, file: &Path) {
+        self.publish("/simple", file);
+        let name = file.file_name().unwrap().to_str().unwrap();
+        let files = &mut self.mirror.state().files;
+        let page = files.get_mut(&format!("/simple/{}/", name.split('-').next().unwrap().replace('_', "-"))).unwrap();
+        let dated = format!("{name}\" data-upload-time=\"{day}T12:00:00Z\">");
+        *page = String::from_utf8_lossy(page).replace(&format!("{name}\">"), &dated).into_bytes();
+    }
+
+    /// `name` is as in a file name, and `code` is its one module's.
+    pub fn release(&self, day: &str, name: &str, needs: &[&str], code: &str) {
+        let metadata: String = needs.iter().map(|need| format!("Requires-Dist: {need}\n")).collect();
+        let module = format!("{}/__init__.py", name.split('-').next().unwrap());
+        self.publish_on(day, &self.wheel(name, &metadata, &[(&module, code.as_bytes())]));
+    }
+
+    /// Makes `folder` a package whose requirements only its build tells.
+    pub fn package(&self, folder: &str, name: &str, needs: &str, code: &str) {
+        let manifest = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']\n";
+        let own = format!("[project]\nname = '{name}'\nversion = '1'\ndynamic = ['dependencies']\n");
+        self.sandbox.write(format!("{folder}/pyproject.toml"), format!("{manifest}{own}"));
+        self.sandbox.write(format!("{folder}/backend.py"), BACKEND.replace("NAME", name).replace("NEEDS", needs));
+        self.sandbox.write(format!("{folder}/{name}/__init__.py"), code);
+    }
+
+    pub fn commit(&self, folder: &str, day: &str) {
+        for words in [&["init", "-q"][..], &["add", "-A"], &["commit", "-qm", day]] {
+            let mut git = self.sandbox.command("git");
+            git.args(["-C", folder, "-c", "user.name=test", "-c", "user.email=test@localhost"]).args(words);
+            git.env("GIT_COMMITTER_DATE", format!("{day}T12:00:00Z")).ends_with(0);
+        }
+    }
+
+    pub fn on_project(&self, words: &[&str]) -> std::process::Command {
+        let mut command = self.command(CUDAMEND);
+        command.args(words).args(["--project", "app"]).args(RTX_5090).env("MARK", self.sandbox.path("ran"));
+        command
+    }
+
+    pub fn install(&self, flags: &[&str], status: i32) -> Output {
+        self.on_project(&["install", "--yes"]).args(flags).ends_with(status)
+    }
+
+    fn planned(&self, flags: &[&str]) -> BTreeMap<String, String> {
+        let plan = self.on_project(&["plan", "--json"]).args(flags).ends_with(0).json();
+        let text = |value: &serde_json::Value| value.as_str().unwrap().to_owned();
+        plan["packages"].as_array().unwrap().iter().map(|it| (text(&it["name"]), text(&it["version"]))).collect()
+    }
+
+    fn python(&self, code: &str) -> String {
+        self.command(self.prefix.join("bin/python")).args(["-c", code]).ends_with(0).stdout.trim_end().to_owned()
+    }
+}
+
+/// Recent enough for every Python that the tests run on, so that none is fetched.
+const DAY: &str = "2025-10-01";
+
+const NAMES: [&str; 4] = ["pa", "pb", "pc", "pd"];
+
+proptest! {
+    #![proptest_config(Config { cases: 6, rng_seed: RngSeed::Fixed(21), max_shrink_iters: 0, failure_persistence: None, ..Config::default() })]
+
+    /// Each package has three releases, a month apart, and each release may cap the next package.
+    #[test]
+    fn a_plan_is_what_uv_resolves_at_that_date(
+        caps in prop::array::uniform12(prop::option::of(2..5u32)),
+        asked in prop::array::uniform4(prop::option::weighted(0.7, 2..5u32)),
+        month in 1..4u32,
+    ) {
+        let shop = Shop::for_project();
+        for (at, cap) in caps.iter().enumerate() {
+            let need = NAMES.get(at / 3 + 1).zip(*cap).map(|(next, cap)| format!("{next}<{cap}"));
+            let (day, name) = (format!("2025-0{}-01", at % 3 + 1), format!("{}-{}", NAMES[at / 3], at % 3 + 1));
+            shop.release(&day, &name, need.as_deref().as_slice(), "");
+        }
+        let lines = NAMES.iter().zip(asked).filter_map(|(name, cap)| Some(format!("{name}<{}\n", cap?)));
+        shop.sandbox.write("app/requirements.txt", format!("pa\n{}", lines.collect::<String>()));
+        let day = format!("2025-0{month}-15");
+        let mut uv = shop.command("uv");
+        uv.args(["pip", "compile", "-q", "--no-header", "--no-annotate", "app/requirements.txt", "--exclude-newer", &day]);
+        let uvs = uv.ends_with(0).stdout;
+        let uvs = uvs.lines().map(|line| line.split_once("==").unwrap()).map(|(name, it)| (name.into(), it.into()));
+        prop_assert_eq!(shop.planned(&["--as-of", &day]), uvs.collect::<BTreeMap<String, String>>());
+    }
+}
+
+#[test]
+fn only_a_torch_that_another_package_brings_and_what_it_forces_go_past_the_date() {
+    let shop = Shop::for_project();
+    for (day, version) in [("2024-01-01", "1"), ("2024-12-01", "2"), ("2025-12-01", "3")] {
+        for name in ["algebra", "bystander"] {
+            shop.release(day, &format!("{name}-{version}"), &[], "");
+        }
+    }
+    shop.release("2024-01-01", "model-1", &["torch<2.4", "algebra<2"], "");
+    shop.release("2024-01-01", "torch-2.1.2", &["algebra", "bystander"], "");
+    shop.release("2025-08-01", "torch-2.8.0", &["algebra>=2", "bystander"], "");
+    shop.sandbox.write("app/requirements.txt", "model\n");
+    shop.commit("app", "2024-06-01");
+    let plan = shop.on_project(&["plan", "--json"]).ends_with(0).json();
+    assert_eq!(plan["as_of"], serde_json::json!({ "day": "2024-06-01", "basis": "its last commit" }));
+    let facts = |it: &serde_json::Value| format!("{} {} {}", it["name"], it["version"], it["basis"]).replace('"', "");
+    let packages: Vec<_> = plan["packages"].as_array().unwrap().iter().map(facts).collect();
+    assert_eq!(packages, ["algebra 2 moved", "bystander 1 resolved", "model 1 resolved", "torch 2.8.0 moved"]);
+    assert_eq!(plan["forced"][0]["name"], "algebra");
+    shop.on_project(&["plan", "--as-of", "last week"]).ends_with(2).says("such as 2023-06-30");
+}
+
+#[test]
+fn a_package_with_no_release_before_the_date_gets_its_first_ones() {
+    let shop = Shop::for_project();
+    for (day, name) in [("2024-07-01", "young-1"), ("2025-12-01", "young-2")] {
+        shop.release(day, name, &[], "");
+    }
+    shop.sandbox.write("app/requirements.txt", "young\n");
+    assert_eq!(shop.planned(&["--as-of", "2024-06-01"])["young"], "1");
+    assert_eq!(shop.planned(&["--as-of", "today"])["young"], "2");
+}
+
+#[test]
+fn the_project_is_installed_editable_with_what_its_build_and_its_imports_ask_for() {
+    let shop = Shop::for_project();
+    for (day, version) in [("2025-01-01", "1"), ("2025-12-01", "2")] {
+        for name in ["declared", "tqdm"] {
+            shop.release(day, &format!("{name}-{version}"), &[], "");
+        }
+    }
+    shop.package("app", "app", r"Requires-Dist: declared\n", "import declared, tqdm\nfrom .made import VALUE\n");
+    shop.commit("app", DAY);
+    let before = tree(&shop.sandbox.path("app"));
+    shop.on_project(&["install", "--dry-run"]).ends_with(0).says("builds the project itself");
+    assert!(!shop.sandbox.path("ran").exists());
+
+    shop.install(&[], 0).says("Works: loaded app").says("Nothing ran on a GPU").says("tqdm 1");
+    assert_eq!(shop.versions("declared, tqdm"), "1 1");
+    let mut after = tree(&shop.sandbox.path("app"));
+    after.retain(|path, _| !path.starts_with(".venv"));
+    assert_eq!(after, before);
+    shop.sandbox.write("app/app/later.py", "from .made import VALUE\n");
+    assert_eq!(shop.python("import app.later; print(app.later.VALUE)"), "7");
+    assert_eq!(shop.install(&["--json"], 0).json()["status"], "already-installed");
+    shop.undo();
+    assert_eq!(shop.python("import importlib.util as u; print(u.find_spec('declared'))"), "None");
+}
+
+#[test]
+fn a_repository_gets_the_commit_of_the_date() {
+    let shop = Shop::for_project();
+    for day in ["2025-09-01", "2025-12-01"] {
+        shop.package("tool", "tool", "", &format!("DAY = '{day}'\n"));
+        shop.commit("tool", day);
+    }
+    shop.sandbox.write("app/requirements.txt", format!("git+file://{}\n", shop.sandbox.path("tool").display()));
+    shop.sandbox.write("app/main.py", "import tool\nraise SystemExit('the body must not run')\n");
+    shop.commit("app", DAY);
+    shop.on_project(&["plan"]).ends_with(0);
+    assert!(!shop.sandbox.path("ran").exists());
+    shop.install(&["--write"], 0).says("the imports of main.py");
+    assert_eq!(shop.python("import tool; print(tool.DAY)"), "2025-09-01");
+    assert!(std::fs::read_to_string(shop.sandbox.path("app/pylock.toml")).unwrap().contains("commit-id"));
+}
+
+#[test]
+fn a_failed_proof_is_cured_by_the_nearest_release_that_has_the_name() {
+    let shop = Shop::for_project();
+    for (day, version, code) in [("01", "1", "def old(): pass"), ("02", "2", "def old(): pass"), ("03", "3", "")] {
+        shop.release(&format!("2025-{day}-01"), &format!("hub-{version}"), &[], code);
+    }
+    shop.sandbox.write("app/requirements.txt", "hub\n");
+    shop.sandbox.write("app/main.py", "from hub import old\n");
+    shop.install(&[], 0).says("moved");
+    assert_eq!(shop.versions("hub"), "2");
+}
+
+#[test]
+fn after_a_failed_proof_a_new_environment_stays_and_an_existing_one_is_put_back() {
+    let shop = Shop::for_project();
+    let lacks_library = "raise ImportError('libGL.so.1: cannot open shared object file: No such file or directory')";
+    shop.release(DAY, "viewer-1", &[], lacks_library);
+    shop.release(DAY, "other-1", &[], "");
+    shop.sandbox.write("app/requirements.txt", "viewer\n");
+    shop.sandbox.write("app/main.py", "import viewer\n");
+    let report = shop.install(&["--json"], 1).json();
+    assert_eq!((&report["status"], &report["project_proof"]["passed"]), (&"failed".into(), &false.into()));
+    assert!(report["next_steps"][0].as_str().unwrap().contains("libgl1"));
+
+    shop.sandbox.write("app/requirements.txt", "viewer\nother\n");
+    let before = tree(&shop.prefix);
+    shop.install(&[], 1).says("was put back").says("main.py does not load");
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
+fn a_project_that_asks_for_nothing_is_no_success() {
+    let shop = Shop::for_project();
+    shop.sandbox.write("app/requirements.txt", "# none\n");
+    shop.install(&[], 1).says("names no package");
+    assert!(!shop.prefix.exists());
+}
