@@ -5,6 +5,7 @@
 mod conflict;
 mod error;
 mod git;
+mod installed;
 mod locate;
 mod lock;
 mod request;
@@ -13,6 +14,7 @@ mod uv;
 pub use conflict::Conflict;
 pub use error::InstallerError;
 pub use git::GitAddress;
+pub use installed::InstalledRelease;
 pub use lock::{ResolvedPackage, ResolvedSet};
 pub use request::{Index, IndexRole, Metadata, Preference, ResolveRequest};
 pub use uv::{Answer, Uv};

@@ -100,6 +100,11 @@ impl ResolvedPackage {
         self.wheels().next().or_else(|| SINGLE_FILES.iter().find_map(|key| self.entry.get(*key)))
     }
 
+    /// Whether it is one of the request's installed releases, and so has no file.
+    pub fn is_installed(&self) -> bool {
+        self.address().is_some_and(|address| address.contains(crate::installed::FOLDER))
+    }
+
     pub fn is_hashed(&self) -> bool {
         !self.hashes.is_empty()
     }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use toml::{Table, Value};
 
-use crate::ResolvedPackage;
+use crate::{InstalledRelease, ResolvedPackage};
 
 pub(crate) const MANIFEST: &str = "pyproject.toml";
 pub(crate) const REQUIREMENTS: &str = "requirements.in";
@@ -46,6 +46,8 @@ pub struct ResolveRequest {
     pub preference: Preference,
     /// Stands in for the metadata that only a build could give.
     pub metadata: Vec<Metadata>,
+    /// Releases that may be chosen although no index has them. Only [`Uv::resolve`](crate::Uv::resolve) sees them.
+    pub installed: Vec<InstalledRelease>,
     /// Further keys of `[tool.uv]`.
     pub settings: Table,
 }
@@ -132,6 +134,7 @@ impl ResolveRequest {
             with_dependencies: true,
             preference: Preference::Newest,
             metadata: Vec::new(),
+            installed: Vec::new(),
             settings: Table::new(),
         }
     }

@@ -12,7 +12,9 @@ use tempfile::TempDir;
 
 use crate::lock::preferring;
 use crate::request::{MANIFEST, REQUIREMENTS};
-use crate::{Conflict, InstallerError, Preference, ResolveRequest, ResolvedPackage, ResolvedSet};
+use crate::{
+    Conflict, Index, IndexRole, InstallerError, Preference, ResolveRequest, ResolvedPackage, ResolvedSet, installed,
+};
 
 /// Enough for several gigabytes on a slow line. uv notices a stalled connection by itself.
 const TIME_LIMIT: Duration = Duration::from_secs(6 * 3600);
@@ -139,7 +141,12 @@ impl Uv {
 
     /// Builds nothing, and so runs no package's code.
     pub fn resolve(&self, request: &ResolveRequest) -> Result<Answer, InstallerError> {
-        let mut run = self.start(request, "compile", &self.python)?;
+        let mut request = request.clone();
+        if !request.installed.is_empty() {
+            request.indexes.push(Index { url: installed::FOLDER.to_owned(), name: None, role: IndexRole::Links });
+        }
+        let mut run = self.start(&request, "compile", &self.python)?;
+        installed::write_wheels(&request.installed, &run.folder.path().join(installed::FOLDER))?;
         run.stop_builds()?;
         let (command, lock) = (&mut run.command, run.folder.path().join(LOCK));
         command.args([MANIFEST, REQUIREMENTS, "--no-header", "--output-file", LOCK]);

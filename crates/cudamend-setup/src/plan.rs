@@ -76,7 +76,8 @@ impl Plan {
         self.sources.iter().filter_map(package).collect()
     }
 
-    /// The set as a `pylock.toml` in the project's folder. `None` if that would hold a secret.
+    /// The set as a `pylock.toml` in the project's folder. `None` if that would hold a secret, or a package that
+    /// is only in the environment.
     pub fn lock(&self, resolver: &Resolver) -> Option<String> {
         let (root, secrets) = (&resolver.root, resolver.secrets());
         let (platform, python) = (self.request.platform, self.python());
@@ -92,7 +93,8 @@ impl Plan {
         }
         lock.insert("environments".to_owned(), vec![marker].into());
         let text = lock.to_string();
-        (!has_secrets(&text) && secrets.iter().all(|secret| !text.contains(secret))).then_some(text)
+        let has_files = !self.set.packages.iter().any(ResolvedPackage::is_installed);
+        (has_files && !has_secrets(&text) && secrets.iter().all(|secret| !text.contains(secret))).then_some(text)
     }
 }
 

@@ -285,10 +285,11 @@ impl<'a, 'p> StepReader<'a, 'p> {
             _ if locked.is_some() && need.is_none_or(|need| !need.is_pin()) => {
                 (Basis::Locked, allowed.first().copied())
             }
-            Some(version) => {
-                let version = version.clone().without_local();
-                (Basis::Resolved, allowed.iter().copied().find(|offer| public(offer) == version))
+            // A tagged build is one that the environment holds, or that an index of the project's own has given.
+            Some(version) if version.is_local() => {
+                (Basis::Resolved, allowed.iter().copied().find(|it| it.version == *version))
             }
+            Some(version) => (Basis::Resolved, allowed.iter().copied().find(|offer| public(offer) == *version)),
             None if self.is_stated(name) || is_sole => (Basis::Pinned, allowed.first().copied()),
             None if is_for_gpu(name) => (Basis::Assumed, self.assumed(name, &allowed)),
             None => return None,
@@ -296,8 +297,10 @@ impl<'a, 'p> StepReader<'a, 'p> {
         let offer = match (chosen, resolved) {
             (Some(offer), _) => offer.clone(),
             (None, Some(version)) if basis == Basis::Resolved => {
-                via = Via::Unknown;
-                Offer::plain(version.clone(), None)
+                let cuda = local_tag(version).and_then(|tag| cuda_of_tag(&tag));
+                let release = cuda.and_then(|_| release_of(name, version));
+                via = if release.is_none() { Via::Unknown } else { via };
+                Offer { cuda, ..Offer::plain(version.clone(), release) }
             }
             (None, _) => {
                 let (offer, obstacle) = self.stand_in(name, limits, need.unwrap_or(cause), &offers);

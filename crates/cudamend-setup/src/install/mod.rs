@@ -14,8 +14,9 @@ use std::sync::Arc;
 use cudamend_core::host::LiveHost;
 use cudamend_core::{Purpose, listed};
 use cudamend_diagnosis::rules::Fault;
+use cudamend_installer::InstalledRelease;
 use cudamend_inventory::facts::{Consumer, Python};
-use cudamend_inventory::read::packages::Packages;
+use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_inventory::read::python;
 use cudamend_packages::Subject;
 use cudamend_project::Origin;
@@ -49,8 +50,18 @@ impl Destination {
     }
 
     pub fn installed(&self, host: &LiveHost) -> Installed {
-        let versions = self.packages(host).all.into_iter().rev().map(|package| (package.name, package.version));
-        Installed { versions: versions.collect(), is_shared: !self.is_projects_own }
+        let packages = self.packages(host);
+        let visible =
+            packages.all.iter().filter(|it| packages.get(&it.name).is_some_and(|first| std::ptr::eq(first, *it)));
+        let release = |package: &Distribution| {
+            let (version, metadata) = (package.version.parse().ok()?, package.metadata.join("METADATA").to_path_buf());
+            Some(InstalledRelease { name: package.name.clone(), version, metadata })
+        };
+        Installed {
+            versions: visible.clone().map(|package| (package.name.clone(), package.version.clone())).collect(),
+            releases: visible.filter_map(release).collect(),
+            is_shared: !self.is_projects_own,
+        }
     }
 }
 

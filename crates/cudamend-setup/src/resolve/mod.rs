@@ -17,7 +17,7 @@ use cudamend_core::install::PyTorchIndex;
 use cudamend_core::requirement::range_of;
 use cudamend_core::{HostPath, Version as Series};
 use cudamend_diagnosis::project::{Mending, Setting, mend};
-use cudamend_installer::{Answer, Metadata, ResolveRequest, ResolvedSet, Uv};
+use cudamend_installer::{Answer, InstalledRelease, Metadata, ResolveRequest, ResolvedSet, Uv};
 use cudamend_project::{Project, Survey};
 use cudamend_store::{Progress, Store};
 use jiff::Timestamp;
@@ -37,6 +37,7 @@ const MOST_UNDATABLE: usize = 12;
 #[derive(Clone, Default)]
 pub struct Installed {
     pub versions: BTreeMap<String, String>,
+    pub releases: Vec<InstalledRelease>,
     /// Whether the environment is not the project's own, so that its packages outrank the project's date.
     pub is_shared: bool,
 }

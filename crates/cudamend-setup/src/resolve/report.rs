@@ -14,7 +14,7 @@ impl Resolver<'_> {
     /// Keeps only the files that the project's hashes admit.
     fn apply_hashes(&self, set: &mut ResolvedSet, mending: &Mending) -> Result<(), SetupError> {
         let locks = self.binding_locks(mending);
-        for package in &mut set.packages {
+        for package in set.packages.iter_mut().filter(|package| !package.is_installed()) {
             let version = package.version.clone();
             let needs = mending.wanted.needs.iter().filter(|it| it.name == package.name && it.range.contains(&version));
             let locked = locks.get(package.name.as_str()).filter(|locked| locked.version == version);

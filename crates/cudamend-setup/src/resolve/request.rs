@@ -6,12 +6,12 @@ use cudamend_core::install::{Install, PyTorchIndex, Source as InstallSource};
 use cudamend_core::requirement::{markers, range_of};
 use cudamend_core::{Version as Series, distinct};
 use cudamend_diagnosis::project::{Mending, Wanted};
-use cudamend_installer::{Answer, Metadata, Preference, ResolveRequest, ResolvedSet};
+use cudamend_installer::{Answer, InstalledRelease, Metadata, Preference, ResolveRequest, ResolvedSet};
 use cudamend_project::{Locked, Manager, Need, Origin};
 use cudamend_repair::is_cuda;
 use pep508_rs::MarkerEnvironment;
 
-use super::Resolver;
+use super::{Installed, Resolver};
 use crate::SetupError;
 use crate::source::Source;
 
@@ -139,6 +139,27 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// What is installed stays where it will do. In the project's own environment the date outranks it.
+    fn add_installed(&self, request: &mut ResolveRequest) {
+        let Installed { versions, releases, is_shared } = &self.installed;
+        // A vendor's own build, as in NVIDIA's images, is on no index, and offline nothing is.
+        let is_unpublished = |it: &&InstalledRelease| it.version.is_local() || it.version.any_prerelease();
+        let offered = releases.iter().filter(|it| self.offline || (*is_shared && is_unpublished(it)));
+        request.installed = offered.filter(|it| versions.contains_key(&it.name)).cloned().collect();
+        let mut preferred = BTreeMap::new();
+        for release in releases.iter().filter(|it| versions.contains_key(&it.name)) {
+            let is_offered = request.installed.contains(release);
+            let version = if is_offered { release.version.clone() } else { release.version.clone().without_local() };
+            preferred.insert(release.name.clone(), version.to_string());
+            if is_offered || *is_shared {
+                request.package_dates.insert(release.name.clone(), None);
+            }
+        }
+        if !preferred.is_empty() {
+            request.preference = Preference::Versions(preferred);
+        }
+    }
+
     /// What the project's installer is told besides its requirements.
     fn base_request(&self, mending: &Mending) -> Result<ResolveRequest, SetupError> {
         let (project, machine) = (self.project, &self.setting.machine);
@@ -205,15 +226,10 @@ impl<'a> Resolver<'a> {
         }
         request.constraints.extend(self.moves.required.iter().map(|(name, range)| format!("{name}{range}")));
         request.only_binary.extend(self.moves.only_wheels.iter().cloned());
-        let shared = self.installed.versions.keys().filter(|_| self.installed.is_shared);
-        let undated = self.undatable.iter().chain(shared).cloned().chain([ALWAYS_TODAYS.to_owned()]);
-        request.package_dates.extend(undated.map(|name| (name, None)));
-        if !self.installed.versions.is_empty() {
-            let public =
-                |version: &String| version.parse().ok().map(|it: pep440_rs::Version| it.without_local().to_string());
-            let versions = self.installed.versions.iter().filter_map(|(name, it)| Some((name.clone(), public(it)?)));
-            request.preference = Preference::Versions(versions.collect());
-        }
+        request
+            .package_dates
+            .extend(self.undatable.iter().cloned().chain([ALWAYS_TODAYS.to_owned()]).map(|name| (name, None)));
+        self.add_installed(&mut request);
         Ok((request, sources))
     }
 }

@@ -249,9 +249,9 @@ impl<'a> Installation<'a> {
             }
             Some(lock) => prepared.add_file(LOCK, &lock)?,
             None if has_own_lock => {}
-            None => {
-                prepared.next_steps.push(format!("{LOCK} is not written, since an address in it would hold a secret"))
-            }
+            None => prepared
+                .next_steps
+                .push(format!("{LOCK} is not written, since it would hold a secret, or a package that no index has")),
         }
         Ok(prepared)
     }

@@ -110,6 +110,22 @@ fn an_environment_that_a_link_leads_to_is_not_the_projects_own() {
 }
 
 #[test]
+fn a_build_that_no_index_has_stays_in_a_shared_environment_with_or_without_the_network() {
+    let shop = Shop::for_project();
+    shop.release("2025-01-01", "tool-2", &[], "");
+    let (own, shared) = (shop.wheel("tool-1+vendor", "", &[("tool.py", b"")]), shop.sandbox.venv("shared", &[]));
+    shop.command("uv").args(["pip", "install", "--python"]).args([&shared, &own]).ends_with(0);
+    shop.sandbox.write("app/requirements.txt", "tool\n");
+    for flags in [&[][..], &["--offline"]] {
+        let report = shop.install(&[&["--json", "--python", "shared"], flags].concat(), 0).json();
+        assert_eq!(
+            (&report["status"], &report["packages"][0]["version"]),
+            (&"already-installed".into(), &"1+vendor".into())
+        );
+    }
+}
+
+#[test]
 fn looking_runs_nothing_that_the_repository_holds() {
     let shop = with_namesakes();
     let mark = shop.sandbox.path("ran");
