@@ -55,6 +55,7 @@ codes! {
     HeadersMissing "headers-missing" "A CUDA header is absent when compiling.";
     BuildToolMissing "build-tool-missing" "A compiler, Python.h or another ordinary build tool is absent.";
     DependencyMismatch "dependency-mismatch" "A GPU package does not work with the installed version of another package.";
+    DependencyDrift "dependency-drift" "A package is newer or older than the code that uses it expects, or is not installed.";
     WheelUnavailable "wheel-unavailable" "No build exists for this Python, platform or CUDA version.";
     EngineMismatch "engine-mismatch" "A TensorRT engine was built with another TensorRT or for another GPU.";
     RepairStale "repair-stale" "An earlier repair no longer applies, since its package or its files have changed.";

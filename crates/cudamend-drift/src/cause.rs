@@ -13,9 +13,15 @@ pub enum Cause {
     /// At this file and line.
     OwnCode(String),
     Memory,
+    /// It was ended by SIGKILL.
+    Killed,
+    /// It ran with the packages in this folder.
+    OtherEnvironment(String),
     /// Weights, data or settings.
     File(Option<String>),
     Network,
+    /// `torch.load` refused it. An older torch would not, but only because it lacks that safety check.
+    Checkpoint,
     SystemLibrary(String),
     /// No table says which package has this module, and a package of its own name may be a stranger's.
     UnknownModule(String),
@@ -42,6 +48,8 @@ impl Cause {
         if class.ends_with("MemoryError") || says(&["out of memory", "can't allocate memory", "cannot allocate memory"])
         {
             Some(Self::Memory)
+        } else if failure.chain().iter().any(|it| it.message.contains("Weights only load failed")) {
+            Some(Self::Checkpoint)
         } else if let Some(library) = found(&LIBRARY) {
             Some(Self::SystemLibrary(library))
         } else if network.contains(&class) || says(&["couldn't connect to", "network is unreachable"]) {
@@ -63,8 +71,17 @@ impl fmt::Display for Cause {
         match self {
             Self::OwnCode(place) => write!(formatter, "the error is in the program's own code, at {place}"),
             Self::Memory => write!(formatter, "it ran out of memory: use a smaller model or batch, or free some"),
+            Self::Killed => write!(formatter, "it was killed, as the system does when memory runs out"),
+            Self::OtherEnvironment(site) => {
+                write!(formatter, "it runs in another environment, {site}: name that with --python")
+            }
             Self::File(Some(file)) => write!(formatter, "it needs the file `{file}`, which is not there"),
             Self::File(None) => write!(formatter, "it needs a file that is not there, such as weights or data"),
+            Self::Checkpoint => write!(
+                formatter,
+                "torch refuses a checkpoint that holds more than weights. If you trust its source, set \
+                 TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD=1; the file can then run any code"
+            ),
             Self::Network => write!(formatter, "it could not reach a server"),
             Self::SystemLibrary(name) => {
                 write!(formatter, "it needs the library {name}, which no installed package has")

@@ -19,6 +19,7 @@ pub struct InstalledPackage {
     pub version: pep440_rs::Version,
     /// False for what came from a folder, a repository or an address: the index's package of that name may be another.
     pub is_from_index: bool,
+    pub is_from_conda: bool,
     /// The folder that it was installed from.
     pub folder: Option<PathBuf>,
     distribution: Distribution,
@@ -50,6 +51,7 @@ fn package(host: &dyn Host, distribution: Distribution) -> Option<InstalledPacka
         name: distribution.name.clone(),
         version: distribution.version.parse::<pep440_rs::Version>().ok()?.without_local(),
         is_from_index: origin.is_none() || is_from_conda,
+        is_from_conda,
         folder: folder.filter(|_| !is_from_conda),
         distribution,
     })

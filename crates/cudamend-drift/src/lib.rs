@@ -14,7 +14,9 @@ mod sought;
 mod traceback;
 
 pub use cause::Cause;
+pub use cudamend_project::provider_of;
 pub use examine::{Basis, Examiner, Move, Verdict};
 pub use installed::{Installed, InstalledPackage};
 pub use missing::{Misfit, Missing};
+pub use pep440_rs::Version;
 pub use traceback::{Exception, Failure, Frame};

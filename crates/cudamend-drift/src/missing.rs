@@ -51,8 +51,11 @@ fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
 
 /// `NAME` stands for a dotted name, and `'` for any quotation mark that a forum may have put in its place.
 static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
-    let forms: [(&str, Reading); 10] = [
+    let forms: [(&str, Reading); 11] = [
         ("No module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
+        ("has model type 'NAME' but Transformers", |it| {
+            Some(Missing::Module(format!("transformers.models.{}", it[0])))
+        }),
         ("cannot import name 'NAME' from 'NAME'", |it| name(it[1], it[0])),
         ("(?:^|[^d] )[Mm]odule '?NAME'? has no attribute '?NAME", |it| name(it[0], it[1])),
         (r"'np\.NAME' was removed in the NumPy", |it| name("numpy", it[0])),

@@ -15,6 +15,7 @@ pub(crate) fn pattern(text: &str) -> Regex {
 }
 
 static COLOUR: LazyLock<Regex> = LazyLock::new(|| pattern(r"\x1b\[[0-9;]*[A-Za-z]"));
+static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u:\b)[0-9][0-9a-fx]*"));
 static RANK: LazyLock<Regex> = LazyLock::new(|| pattern(r"^(?:\[[A-Za-z_]*[0-9]+\]:|E {2,})"));
 static FRAME: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -158,7 +159,12 @@ impl Failure {
 
     /// Whether it is the same error, wherever the packages' own lines have moved.
     pub fn is_like(&self, other: &Self) -> bool {
-        let words = |failure: &Self| failure.root().headline().replace(|it: char| it.is_ascii_digit(), "");
+        let words = |failure: &Self| {
+            let headline = failure.root().headline();
+            let without_path =
+                headline.split(" (").next().unwrap_or_default().split(". Did you mean").next().unwrap_or_default();
+            NUMBER.replace_all(without_path, "").into_owned()
+        };
         words(self) == words(other)
     }
 }

@@ -20,6 +20,7 @@ const FILES: &[&str] = &[
     include_str!("../signatures/compilers.toml"),
     include_str!("../signatures/build.toml"),
     include_str!("../signatures/packages.toml"),
+    include_str!("../signatures/drift.toml"),
     include_str!("../signatures/program.toml"),
     include_str!("../signatures/harmless.toml"),
     include_str!("../signatures/statuses.toml"),
@@ -69,6 +70,9 @@ pub struct Signature {
     /// Other causes that give the same text.
     #[serde(default)]
     pub or: Vec<Code>,
+    /// The text has other causes too, which have no code of their own.
+    #[serde(default)]
+    pub likely: bool,
     /// Codes whose findings are effects of this one.
     #[serde(default)]
     pub explains: Vec<Code>,

@@ -72,7 +72,9 @@ impl Origin {
 impl Explanation {
     /// Whether the log shows anything that the set-up may have caused, or nothing that rules it out.
     pub fn doubts_the_set_up(&self) -> bool {
-        let is_set_up = |logged: &LoggedFinding| !matches!(logged.finding.code, Code::Harmless | Code::NotSetup);
+        let is_set_up = |logged: &LoggedFinding| {
+            !matches!(logged.finding.code, Code::Harmless | Code::NotSetup | Code::DependencyDrift)
+        };
         self.findings.is_empty() || (!self.origin.is_mac && self.findings.iter().any(is_set_up))
     }
 

@@ -10,7 +10,7 @@ use crate::cure::{Case, Prescription};
 use crate::scan::{Hit, Matches};
 use crate::situation::Situation;
 use crate::wording::Known;
-use crate::{Confidence, Explanation, Given, LoggedFinding, Origin, status};
+use crate::{Confidence, Explanation, Given, LoggedFinding, Origin, drift, status};
 
 const QUOTES_PER_FINDING: usize = 4;
 /// How many further lines one message may have been wrapped onto.
@@ -36,16 +36,18 @@ impl Cause<'_> {
         match self.signature.rank {
             Rank::Guess | Rank::Vague => Confidence::Guess,
             Rank::Symptom => Confidence::Likely,
-            _ if self.signature.or.is_empty() => Confidence::Certain,
+            _ if self.signature.or.is_empty() && !self.signature.likely => Confidence::Certain,
             _ => Confidence::Likely,
         }
     }
 
     /// Most codes are one fault however it is worded. These hold unrelated ones.
     fn repeats(&self, earlier: &Self) -> bool {
-        use Code::{BuildToolMissing, DependencyMismatch, EnvVarWrong, Harmless, NotSetup};
-        let is_mixed =
-            matches!(self.signature.code, BuildToolMissing | DependencyMismatch | EnvVarWrong | Harmless | NotSetup);
+        use Code::{BuildToolMissing, DependencyDrift, DependencyMismatch, EnvVarWrong, Harmless, NotSetup};
+        let is_mixed = matches!(
+            self.signature.code,
+            BuildToolMissing | DependencyDrift | DependencyMismatch | EnvVarWrong | Harmless | NotSetup
+        );
         let shares_a_line = self.hits.iter().any(|hit| earlier.hits.iter().any(|other| other.line == hit.line));
         self.signature.code == earlier.signature.code && (!is_mixed || shares_a_line)
     }
@@ -71,9 +73,26 @@ fn matched<'a>(matches: &'a Matches, has_clue: impl Fn(&str) -> bool) -> Vec<Cau
             && !signature.unless.as_deref().is_some_and(&has_clue)
             && !(signature.ordinary && is_about_something_else)
     };
-    let all = || {
-        matches.hits.iter().flat_map(|(&form, hits)| hits.iter().map(move |hit| (&CATALOGUE.forms[form].meaning, hit)))
+    let looked_up = |meaning: &Meaning| match meaning {
+        Meaning::Signature(index) => Some(&CATALOGUE.signatures[*index]).filter(|it| drift::is_looked_up(it)),
+        _ => None,
     };
+    let every =
+        matches.hits.iter().flat_map(|(&form, hits)| hits.iter().map(move |hit| (&CATALOGUE.forms[form].meaning, hit)));
+    // A signature that was written for a message knows more of it than the tables of names do.
+    let has_its_own = |general: &Hit| {
+        every.clone().any(|(meaning, hit)| {
+            let is_a_cause = |index: usize| CATALOGUE.signatures[index].rank <= Rank::Symptom && applies(&index);
+            let is_exact =
+                matches!(meaning, Meaning::Signature(index) if is_a_cause(*index)) && looked_up(meaning).is_none();
+            is_exact && (hit.line == general.line || hit.matched.contains(&general.matched))
+        })
+    };
+    let counts = |(meaning, hit): &(&Meaning, &Hit)| {
+        looked_up(meaning).is_none_or(|it| !has_its_own(hit) && drift::look_up(it, hit, None).is_some())
+    };
+    let counted: Vec<_> = every.clone().filter(counts).collect();
+    let all = || counted.iter().copied();
     // Releases have renumbered the statuses, so a name or a text on the same line is believed over a number.
     let is_spelled_out = |line| {
         all().any(|(meaning, hit)| {
@@ -218,8 +237,12 @@ pub fn conclude(matches: &Matches, given: &Given) -> Explanation {
         nearest.sort_by_key(|clue| clue.line.abs_diff(cause.hits[0].line));
         let context = cause.echoes.iter().copied().chain(nearest).collect();
         let known = Known { facts: BTreeMap::new(), own: &cause.hits, context, os };
+        let situation = Situation::read(cause.signature.code, &known, clues.keys().copied().collect(), given);
+        let last = cause.hits.iter().max_by_key(|hit| hit.line).filter(|_| drift::is_looked_up(cause.signature));
+        let known = known.with(
+            last.and_then(|hit| drift::look_up(cause.signature, hit, situation.python.as_ref())).unwrap_or_default(),
+        );
         let mut main = finding(cause, &known);
-        let situation = Situation::read(main.code, &known, clues.keys().copied().collect(), given);
         let prescription = prescribe(cause, &main, &situation, &known);
         prescription.iter().for_each(|prescription| prescription.write_into(&mut main.remedy));
         let (ways, cure) = prescription.map_or((Vec::new(), None), |found| (found.ways, Some(found.cure)));

@@ -10,6 +10,7 @@ mod compare;
 mod conclude;
 mod cure;
 mod derive;
+mod drift;
 mod interpreter;
 mod libraries;
 mod pattern;

@@ -12,6 +12,7 @@ use cudamend_plan::supply;
 
 use crate::install::{Search, Site};
 use crate::journal::package_folders;
+use crate::mend::Failed;
 use crate::proposal::Cures;
 use crate::session::{Objection, Work, errors};
 use crate::{
@@ -56,7 +57,7 @@ impl Fixer<'_> {
                 brought.filter_map(|install| now.facts.consumers.iter().find(|it| it.package == install.name()));
             let mended = done.iter().flat_map(|cures| cures.mends.clone()).chain(brought.map(|it| it.name.clone()));
             let mended: Vec<_> = mended.collect();
-            let now = work.prove(before, now, &mended)?;
+            let now = work.prove_and_mend(before, now, &mended)?;
             let next_steps = aftercare::steps(&now.facts, &done, self.options.purpose);
             Ok(RepairReport { status: Status::Repaired, next_steps, ..now })
         })
@@ -64,7 +65,7 @@ impl Fixer<'_> {
 
     /// The cures of the errors that pass `is_ours`. Where they need PyTorch's index and that is out of reach, the
     /// report is made again without it.
-    fn cures(
+    pub(crate) fn cures(
         &self,
         report: RepairReport,
         is_ours: &dyn Fn(&Fault) -> bool,
@@ -84,7 +85,7 @@ impl Fixer<'_> {
         Ok((report, cures))
     }
 
-    fn propose(&self, now: &RepairReport, python: &Python, cures: &Cures) -> Result<Proposal, RepairError> {
+    pub(crate) fn propose(&self, now: &RepairReport, python: &Python, cures: &Cures) -> Result<Proposal, RepairError> {
         // Looking for a download caches an index, which must not land in the environment before the user agrees.
         let in_environment = supply::own_store(self.host, &now.facts).filter(|_| !cures.fetches.is_empty());
         let scratch = in_environment.map(|_| tempfile::tempdir()).transpose()?;
@@ -150,7 +151,7 @@ impl Work<'_> {
         }
     }
 
-    fn download(&mut self, now: &RepairReport, cures: &Cures, agreed: Proposal) -> Result<(), RepairError> {
+    pub(crate) fn download(&mut self, now: &RepairReport, cures: &Cures, agreed: Proposal) -> Result<(), RepairError> {
         let (fixer, python) = (self.fixer, self.python);
         let site = || {
             let mut site = Site::new(fixer, python, now, &InstallRequest::default())?;
@@ -223,6 +224,32 @@ impl Work<'_> {
             self.fixer.store(facts, None, false).add_user(&python.site)?;
         }
         Ok(())
+    }
+
+    /// As [`Self::prove`], but a proof that fails for a package's drift is cured and run again.
+    fn prove_and_mend(
+        &mut self,
+        before: &RepairReport,
+        now: RepairReport,
+        changed: &[String],
+    ) -> Result<RepairReport, RepairError> {
+        let failure = |work: &Work| {
+            let proof = work.proofs.iter().find(|proof| !proof.passed)?;
+            Some(Failed { output: proof.output.clone(), status: proof.summary.clone() })
+        };
+        let proved = self.prove(before, now, changed);
+        let Some(failed) = failure(self) else { return proved };
+        let first_proofs = self.proofs.clone();
+        let is_mended = self.mend(failed, &mut |work| {
+            work.proofs.clear();
+            let proved = work.prove(before, work.fixer.diagnose()?, changed);
+            failure(work).map_or(proved.map(|_| None), |failed| Ok(Some(failed)))
+        })?;
+        if is_mended {
+            return self.fixer.diagnose();
+        }
+        self.proofs = first_proofs;
+        proved
     }
 
     /// Refuses a change that leaves a new error, or after which one of `changed` fails at real work. Gives the

@@ -190,6 +190,13 @@ pub fn not_as_named(facts: &Facts, consumer: &Consumer, preferences: &Preference
     }
 }
 
+/// As [`not_as_named`], with its remedy worded, for a move that is wanted apart from any diagnosis.
+pub fn to_meet(facts: &Facts, consumer: &Consumer, preferences: &Preferences) -> Option<Fault> {
+    let mut fault = not_as_named(facts, consumer, preferences)?;
+    fault.settle_remedy(facts);
+    Some(fault)
+}
+
 /// The other way to mend a build of extensions: the torch that suits the nvcc which is already there.
 pub fn torch_for_nvcc(facts: &Facts, torch: &Consumer, nvcc: CudaVersion) -> Option<String> {
     let mut wishes = vec![Wish::held("torch", Hold::Replace(current(torch)?))?];

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::LazyLock;
 
 use cudamend_core::requirement::{normalised, parse_requirement, range_of};
-use cudamend_core::{Host, distinct, listed};
+use cudamend_core::{Host, distinct};
 use cudamend_project::{Parts, Project, Provider, date_of, entry_files, provider_of};
 use jiff::Timestamp;
 use pep508_rs::Requirement;
@@ -48,6 +48,16 @@ impl<'a> Inquiry<'a> {
 
     /// Gathers the moves, and gives the cause to name if none of them helps.
     pub fn run(&mut self) -> io::Result<Cause> {
+        let foreign_site = |frame: &&Frame| {
+            let site = Path::new(&frame.file)
+                .ancestors()
+                .find(|it| it.ends_with("site-packages") || it.ends_with("dist-packages"))?;
+            self.installed.in_site(frame.file.as_ref()).is_none().then(|| site.display().to_string())
+        };
+        let is_ours = self.frames.iter().any(|frame| self.installed.in_site(frame.file.as_ref()).is_some());
+        if let Some(site) = self.frames.iter().find_map(foreign_site).filter(|_| !is_ours) {
+            return Ok(Cause::OtherEnvironment(site));
+        }
         let missing = self.failure.chain().iter().find_map(Missing::of);
         self.as_stated();
         let cause = match &missing {
@@ -319,8 +329,7 @@ impl<'a> Inquiry<'a> {
             let Some(date) = self.date(caller)? else { continue };
             let limits = packages.iter().filter_map(|package| self.limit_at(package, date).transpose());
             let limits = distinct(limits.collect::<io::Result<Vec<_>>>()?);
-            let reason =
-                format!("{caller} is of {}, and was written for {}", date.strftime("%Y-%m-%d"), listed(&limits));
+            let reason = format!("{caller} was written for the releases of {}", date.strftime("%Y-%m-%d"));
             self.moves.extend(Move::new(&limits, reason, Basis::Dated));
         }
         Ok(())

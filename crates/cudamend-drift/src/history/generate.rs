@@ -7,7 +7,9 @@ use std::io;
 use cudamend_core::{Arch, Os, Platform, Version};
 use cudamend_store::PackageIndex;
 
-use crate::python::Reader;
+use super::callable;
+use crate::Misfit;
+use crate::python::{Interface, Presence, Reader};
 use crate::releases::{Release, WheelFiles, releases};
 
 const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
@@ -65,6 +67,23 @@ impl Sightings {
         self.seen.entry(key).or_default().insert(release);
     }
 
+    fn add_interface(&mut self, release: usize, reader: &Reader, Interface { definition, method, parts }: &Interface) {
+        let owner = callable(&definition.name, method.as_deref());
+        self.add(release, "", format!(".{owner}"), false);
+        // What seems to have gone may have moved into a base class, a decorator or `**kwargs`.
+        let is_kept = |part: &str| match part.strip_suffix('=') {
+            Some(keyword) => {
+                reader.call(definition, method.as_deref(), &Misfit::Keyword(keyword.to_owned())) > Presence::Absent
+            }
+            None => reader.member(definition, part) > Presence::Absent,
+        };
+        let earlier = self.seen.range((owner.clone(), String::new())..).take_while(|((module, _), _)| *module == owner);
+        let earlier =
+            earlier.filter(|(_, has)| has.last().is_some_and(|last| last + 1 == release)).map(|((_, part), _)| part);
+        let kept: Vec<_> = earlier.filter(|part| !parts.contains(part) && is_kept(part)).cloned().collect();
+        parts.iter().chain(&kept).for_each(|part| self.add(release, &owner, part.clone(), !part.starts_with("__")));
+    }
+
     fn read(&mut self, release: usize, files: &WheelFiles, deep: &[&str]) -> io::Result<()> {
         let reader = Reader::new(files);
         let enclosing =
@@ -87,6 +106,8 @@ impl Sightings {
                 let names =
                     reader.names(module).into_iter().filter(|(name, _)| !name.starts_with("__") && name.len() > 2);
                 names.for_each(|(name, is_own)| self.add(release, module, name, is_own));
+                let public = reader.interfaces(module).into_iter().filter(|it| !it.definition.name.starts_with('_'));
+                public.for_each(|interface| self.add_interface(release, &reader, &interface));
             }
         }
         reader.checked(())
@@ -98,7 +119,11 @@ impl Sightings {
         for key @ (module, name) in &self.own {
             let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
             let (has, of_module) = (&self.seen[key], self.seen.get(&(parent.to_owned(), format!(".{last}"))));
-            if has.len() < count && Some(has) != of_module {
+            // Of the many attributes, and keywords of plain methods, that get added, few are ever missed.
+            let is_minor = module.starts_with(':')
+                && (!name.ends_with('=') || module.contains('/') && !module.ends_with("/__init__"));
+            let is_removed = has.last() < of_module.and_then(BTreeSet::last);
+            if has.len() < count && Some(has) != of_module && (is_removed || !is_minor) {
                 let has = Vec::from_iter(has);
                 let runs = has
                     .chunk_by(|one, next| **one + 1 == **next)

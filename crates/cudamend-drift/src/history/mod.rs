@@ -3,13 +3,14 @@
 //! A package's part starts with `=NAME` and the releases that were read, each with the minor versions of Python that
 //! it has wheels for. A line with `+` lists its top-level modules. Each further line holds a module, the runs of
 //! releases as indices into that list, and the names that only those releases have. A submodule's name starts with a dot.
+//! In place of a module, `:name` or `:class/method` has keywords, which end in `=`, or a class's attributes.
 
 mod generate;
 
 use std::ops::RangeInclusive;
 
 pub use self::generate::generate;
-use crate::Missing;
+use crate::{Misfit, Missing};
 
 const TABLE: &str = include_str!("../../data/names.txt");
 
@@ -47,8 +48,9 @@ fn release(text: &str) -> Option<KnownRelease> {
 }
 
 fn in_part(part: &'static str, module: &str, name: &str) -> Option<History> {
-    let (start, word) = (format!("{module}\t"), format!(" {name} "));
-    let line = part.lines().find(|line| line.starts_with(&start) && line.contains(&word))?;
+    let (start, word) = (format!("\n{module}\t"), format!(" {name} "));
+    let mut lines = memchr::memmem::find_iter(part.as_bytes(), &start).filter_map(|at| part[at + 1..].lines().next());
+    let line = lines.find(|line| line.contains(&word))?;
     let mut heading = part.lines().next()?.split(' ');
     let (package, releases) = (heading.next()?, heading.map(release).collect::<Option<Vec<_>>>()?);
     let run = |text: &str| {
@@ -64,29 +66,43 @@ fn in_part(part: &'static str, module: &str, name: &str) -> Option<History> {
     Some(History { package, runs: line.split('\t').nth(1)?.split(',').map(run).collect::<Option<_>>()? })
 }
 
-/// `None` where the table does not know the name, or every release that it knows has it.
-pub fn of(missing: &Missing) -> Option<History> {
-    in_table(TABLE, missing)
+fn callable(name: &str, method: Option<&str>) -> String {
+    method.map_or(format!(":{name}"), |method| format!(":{name}/{method}"))
 }
 
-fn in_table(table: &'static str, missing: &Missing) -> Option<History> {
-    let (Missing::Module(module) | Missing::Name { module, .. }) = missing else { return None };
-    let top = format!(" {} ", module.split('.').next()?);
-    let starts = memchr::memmem::find_iter(table.as_bytes(), "\n=").map(|at| at + 2);
-    let mut parts =
-        starts.map(|start| &table[start..]).filter(|part| part.lines().nth(1).is_some_and(|tops| tops.contains(&top)));
-    parts.find_map(|rest| {
-        let part = rest.split_once("\n=").map_or(rest, |(part, _)| part);
-        let of_module = |module: &str| {
-            let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
-            in_part(part, parent, &format!(".{last}"))
-        };
-        match missing {
-            Missing::Name { name, .. } => {
-                in_part(part, module, name).or_else(|| of_module(&format!("{module}.{name}")))
-            }
-            // A module that came and went with its package is listed only as that.
-            _ => std::iter::successors(Some(module.as_str()), |it| Some(it.rsplit_once('.')?.0)).find_map(of_module),
+/// `None` where the table does not know it, or every release that it knows has it. A message does not say whose class
+/// or function it is about, so `is_in_use` tells which top-level modules the failing code shows.
+pub fn of(missing: &Missing, is_in_use: &dyn Fn(&str) -> bool) -> Option<History> {
+    let starts: Vec<_> =
+        memchr::memmem::find_iter(TABLE.as_bytes(), "\n=").map(|at| at + 2).chain([TABLE.len()]).collect();
+    let parts = starts.windows(2).map(|ends| &TABLE[ends[0]..ends[1]]);
+    let tops = |part: &'static str| part.lines().nth(1).unwrap_or_default().split_whitespace().skip(1);
+    let holding = |module: &str| parts.clone().find(|part| tops(part).any(|top| module.split('.').next() == Some(top)));
+    let of_module = |part, module: &str| {
+        let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
+        in_part(part, parent, &format!(".{last}"))
+    };
+    let (owner, name) = match missing {
+        Missing::Name { module, name } => {
+            let part = holding(module)?;
+            return in_part(part, module, name).or_else(|| of_module(part, &format!("{module}.{name}")));
         }
-    })
+        // A module that came and went with its package is listed only as that.
+        Missing::Module(module) => {
+            let (part, mut enclosing) =
+                (holding(module)?, std::iter::successors(Some(module.as_str()), |it| Some(it.rsplit_once('.')?.0)));
+            return enclosing.find_map(|module| of_module(part, module));
+        }
+        Missing::Member { class, name } => (callable(class, None), name.clone()),
+        Missing::Call { class, function, misfit: Misfit::Keyword(keyword) } => match class {
+            Some(class) => (callable(class, Some(function)), format!("{keyword}=")),
+            None => (callable(function, None), format!("{keyword}=")),
+        },
+        Missing::Call { .. } => return None,
+    };
+    let found: Vec<_> = parts.filter_map(|part| Some((part, in_part(part, &owner, &name)?))).collect();
+    // A name such as `Model` may be anyone's. One of several words is taken to be the only package's that has it.
+    let is_telling =
+        found.len() == 1 && owner.split('/').next()?.matches(|it: char| it.is_uppercase() || it == '_').count() > 1;
+    found.into_iter().find(|(part, _)| is_telling || tops(part).any(is_in_use)).map(|(_, history)| history)
 }

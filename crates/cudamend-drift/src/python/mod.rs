@@ -6,7 +6,7 @@ mod reader;
 
 use std::io;
 
-pub use self::reader::{Definition, Presence, Reader};
+pub use self::reader::{Definition, Interface, Presence, Reader};
 
 /// Sources by their paths from an entry of `sys.path`, with `/` between folders.
 pub trait Files {

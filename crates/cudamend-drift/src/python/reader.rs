@@ -33,6 +33,13 @@ pub struct Definition {
     pub name: String,
 }
 
+/// A function or a method with its keywords, each ending in `=`, or a class with its attributes.
+pub struct Interface {
+    pub definition: Definition,
+    pub method: Option<String>,
+    pub parts: Vec<String>,
+}
+
 pub struct Reader<'f> {
     files: &'f dyn Files,
     outlines: RefCell<BTreeMap<String, Rc<Outline>>>,
@@ -177,6 +184,35 @@ impl<'f> Reader<'f> {
             names.extend(outline.bound.iter().map(|(name, binding)| (name.clone(), !is_foreign(binding))));
         }
         names
+    }
+
+    /// The classes and functions that a module itself defines.
+    pub fn interfaces(&self, module: &str) -> Vec<Interface> {
+        let keywords =
+            |it: &Function| it.positional.iter().chain(&it.keyword_only).map(|it| format!("{it}=")).collect::<Vec<_>>();
+        let mut found = Vec::new();
+        for (name, binding) in self.outline(module, "py").iter().flat_map(|outline| &outline.bound) {
+            let mut add = |method: Option<&str>, parts| {
+                let definition = Definition { module: module.to_owned(), name: name.clone() };
+                found.push(Interface { definition, method: method.map(str::to_owned), parts });
+            };
+            match binding {
+                Binding::Function(function) => add(None, keywords(function)),
+                Binding::Class(class) => {
+                    add(None, class.members.keys().cloned().collect());
+                    if !class.members.contains_key("__init__") {
+                        add(Some("__init__"), class.fields.iter().map(|field| format!("{field}=")).collect());
+                    }
+                    for (method, member) in &class.members {
+                        if let Binding::Function(function) = member {
+                            add(Some(method), keywords(function));
+                        }
+                    }
+                }
+                Binding::Import(_) | Binding::Other => {}
+            }
+        }
+        found
     }
 
     /// Follows imports to where a dotted path, as `module` would write it, is defined.

@@ -5,6 +5,7 @@
 use cudamend_core::install::Install;
 use cudamend_core::shell::Shell;
 use cudamend_core::{LibraryName, Os, cuda, distinct};
+use cudamend_diagnosis::cure::PackageChange;
 use cudamend_inventory::facts::Project;
 use cudamend_plan::{CondaTarget, InstallTool, Program, Switch, commands, project_commands};
 
@@ -30,6 +31,8 @@ pub struct Script<'a> {
     notes: Vec<String>,
     /// The lines that differ there, where the log does not say which shell of Windows is in use.
     in_powershell: Vec<String>,
+    /// One for each template that only changes packages.
+    changes: Vec<PackageChange>,
 }
 
 /// Splits at spaces, except inside double quotes.
@@ -62,11 +65,21 @@ impl<'a> Script<'a> {
             tool.conda =
                 if own.prefix.contains(".pixi") { CondaTarget::Pixi } else { CondaTarget::Prefix(own.prefix.clone()) };
         }
-        Self { situation, os, known, excerpt, tool, lines: Vec::new(), notes: Vec::new(), in_powershell: Vec::new() }
+        Self {
+            situation,
+            os,
+            known,
+            excerpt,
+            tool,
+            lines: Vec::new(),
+            notes: Vec::new(),
+            in_powershell: Vec::new(),
+            changes: Vec::new(),
+        }
     }
 
-    /// The lines and what to know of them; `None` if one cannot be written.
-    pub fn write(mut self, templates: &[String]) -> Option<(Vec<String>, Vec<String>)> {
+    /// The lines, what to know of them, and the change that they make; `None` if one cannot be written.
+    pub fn write(mut self, templates: &[String]) -> Option<(Vec<String>, Vec<String>, Option<PackageChange>)> {
         for template in templates {
             self.add(&self.known.choose(template))?;
         }
@@ -79,7 +92,7 @@ impl<'a> Script<'a> {
         }
         // Inside quotes a shell leaves `~` as it is.
         let lines = self.lines.iter().map(|line| line.replace("'~/", "~/'")).collect();
-        Some((lines, distinct(self.notes)))
+        Some((lines, distinct(self.notes), self.changes.pop().filter(|_| templates.len() == 1)))
     }
 
     fn add(&mut self, line: &str) -> Option<()> {
@@ -134,6 +147,7 @@ impl<'a> Script<'a> {
 
     fn install(&mut self, arguments: &[String]) {
         let plain = arguments.iter().map(|argument| Install::from_users_index(argument)).collect::<Option<Vec<_>>>();
+        self.changes.extend(plain.clone().map(PackageChange::installing));
         if let Some((project, installs)) = self.situation.project.zip(plain) {
             return self.lines.extend(project_commands(&installs, project, self.tool.shell));
         }
@@ -165,6 +179,12 @@ impl<'a> Script<'a> {
             _ => asked.any()?,
         };
         self.notes.extend(note);
+        self.changes.push(PackageChange {
+            install: installs.clone(),
+            remove: remove.clone(),
+            is_swap: true,
+            changes_version: true,
+        });
         if asked
             .option("python")
             .is_some_and(|wanted| self.situation.python.as_ref().is_some_and(|own| own.to_string() != wanted))

@@ -8,6 +8,8 @@ use crate::situation::Situation;
 
 /// The two ends of the GPUs that are sold today.
 const CURRENT_GPUS: [Capability; 2] = [Capability(75), Capability(120)];
+/// The most that an older release can serve: Turing to Ada. Its plain build may be for CUDA 10.2, which ends at Turing.
+const EARLIER_GPUS: [Capability; 2] = [Capability(75), Capability(86)];
 /// The oldest driver that runs them all.
 const COMMON_DRIVER: CudaVersion = CudaVersion::new(12, 8);
 /// The Python that the most releases of torch have wheels for.
@@ -43,7 +45,10 @@ impl Asked<'_> {
     }
 
     fn packages(&self) -> impl Iterator<Item = &str> {
-        self.words.iter().map(String::as_str).filter(|word| !word.contains('=') && !Self::FLAGS.contains(word))
+        self.words
+            .iter()
+            .map(String::as_str)
+            .filter(|word| (!word.contains('=') || word.contains(['<', '>'])) && !Self::FLAGS.contains(word))
     }
 
     /// What the log and the cure say of the machine.
@@ -70,7 +75,9 @@ impl Asked<'_> {
         };
         let is_free = !is_pinned && stated.cuda.is_none() && !self.has("newest");
         assume(is_free && stated.python.is_none(), &|machine| machine.python = Some(Version::new(&COMMON_PYTHON)));
-        assume(stated.gpus.is_empty() && stated.cuda.is_none(), &|machine| machine.gpus = CURRENT_GPUS.to_vec());
+        for gpus in [EARLIER_GPUS, CURRENT_GPUS] {
+            assume(stated.gpus.is_empty() && stated.cuda.is_none(), &|machine| machine.gpus = gpus.to_vec());
+        }
         assume(is_free && stated.reported_level.is_none(), &|machine| machine.reported_level = Some(COMMON_DRIVER));
         // Builds run with any toolkit of their major version.
         let of_major =
@@ -174,7 +181,7 @@ impl Asked<'_> {
                 })
             };
             // An assumed GPU is no reason to leave the version that is there.
-            machine.gpus != CURRENT_GPUS || near.is_none_or(is_same_series)
+            (machine.gpus != CURRENT_GPUS && machine.gpus != EARLIER_GPUS) || near.is_none_or(is_same_series)
         };
         let selection = self.machines(os, is_pinned).iter().find_map(|machine| {
             let with_xformers = (has_xformers && !keeps).then(|| attempt(machine, Some("xformers"))).flatten();

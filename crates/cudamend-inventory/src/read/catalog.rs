@@ -109,7 +109,15 @@ impl<'a> Catalog<'a> {
                 .flatten()
                 .find(is_plausible)
         };
-        let version = wheel.as_ref().map(|(version, _)| version.clone()).or_else(in_file_name).or_else(beside);
+        // cuDNN's wheels for two CUDAs share their files, so the header says whose are there, whichever wheel is listed.
+        let overwritten = |own: &Version| {
+            (component == Some(Component::Cudnn))
+                .then(of_cudnn)
+                .flatten()
+                .filter(|found| found.series() != own.series())
+        };
+        let of_wheel = wheel.as_ref().map(|(own, _)| overwritten(own).unwrap_or_else(|| own.clone()));
+        let version = of_wheel.or_else(in_file_name).or_else(beside);
         let version = version.or_else(|| (component == Some(Component::Cudnn)).then(of_cudnn).flatten());
 
         // These two come apart from the toolkit whose folder they are copied into.

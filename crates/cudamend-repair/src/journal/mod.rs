@@ -46,6 +46,13 @@ pub struct Replacement {
     pub after: Vec<u8>,
 }
 
+/// A point in the repair in progress, to which it can be taken back.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Mark {
+    steps: usize,
+    lines: usize,
+}
+
 fn remove_tree(folder: &Path) -> io::Result<()> {
     if exists(folder) { fs_err::remove_dir_all(folder) } else { Ok(()) }
 }
@@ -253,12 +260,21 @@ impl LockedJournal {
     /// Takes back the last repair, finished or not.
     pub fn undo(&mut self) -> Result<Option<Repair>, RepairError> {
         let Some(last) = self.repairs().last().cloned() else { return Ok(None) };
+        self.take_back_steps(&last, 0)?;
+        self.journal.repairs.pop();
+        self.save()?;
+        self.tidy()?;
+        Ok(Some(last))
+    }
+
+    /// Takes back the steps of the last repair from `first` on.
+    fn take_back_steps(&mut self, last: &Repair, first: usize) -> Result<(), RepairError> {
         let _installers = self.exclude_installers();
-        let mut stamps = Self::examine(&self.root, &last)?;
+        let mut stamps = Self::examine(&self.root, last)?;
         if last.state != State::Unsettled {
             self.set_state(State::Unsettled)?;
         }
-        for (index, step) in last.steps.iter().enumerate().rev() {
+        for (index, step) in last.steps.iter().enumerate().skip(first).rev() {
             let kept = kept_folder(&self.root, last.number).join(index.to_string());
             changes::take_back(&self.root, &kept, step, &mut stamps)?;
             // Each step is struck off before the one below is touched: taking one back twice is safe only until then.
@@ -267,10 +283,31 @@ impl LockedJournal {
                 self.save()?;
             }
         }
-        self.journal.repairs.pop();
-        self.save()?;
-        self.tidy()?;
-        Ok(Some(last))
+        Ok(())
+    }
+
+    pub(crate) fn mark(&self) -> Mark {
+        self.unsettled()
+            .map(|repair| Mark { steps: repair.steps.len(), lines: repair.summary.len() })
+            .unwrap_or_default()
+    }
+
+    /// Takes back what the repair in progress has done since `mark`.
+    pub(crate) fn take_back_to(&mut self, mark: Mark) -> Result<(), RepairError> {
+        let Some(last) = self.unsettled().cloned().filter(|_| mark.steps > 0) else { return self.roll_back() };
+        self.take_back_steps(&last, mark.steps)?;
+        self.journal.repairs.last_mut().into_iter().for_each(|repair| repair.summary.truncate(mark.lines));
+        Ok(self.save()?)
+    }
+
+    /// Counts the repair in progress as applied while `work` runs, so that it stays if this process is ended meanwhile.
+    pub(crate) fn while_kept<T>(&mut self, work: impl FnOnce() -> T) -> Result<T, RepairError> {
+        if self.unsettled().is_none() {
+            return Ok(work());
+        }
+        self.settle()?;
+        let outcome = work();
+        Ok(self.set_state(State::Unsettled).map(|()| outcome)?)
     }
 
     /// A store inside the environment goes with the last repair, except for what `toolkit install` put there.

@@ -3,6 +3,7 @@
 mod dated;
 mod forward_driver;
 mod install;
+mod mend;
 mod project;
 mod recovery;
 mod stand_ins;

@@ -21,8 +21,11 @@ fn name_of(argument: &Arg) -> &str {
 }
 
 fn offered(command: &Command) -> impl Iterator<Item = &Arg> {
-    // The format of `check` is instead of JSON; that of `plan` says which lines the JSON holds.
-    let is_withheld = |name| WITHHELD.contains(&name) || (name, command.get_name()) == ("format", "check");
+    // The format of `check` is instead of JSON; that of `plan` says which lines the JSON holds. Even a dry
+    // run of `fix` would run its command.
+    let is_withheld = |name| {
+        WITHHELD.contains(&name) || [("format", "check"), ("command", "fix")].contains(&(name, command.get_name()))
+    };
     command.get_arguments().filter(move |argument| !argument.is_hide_set() && !is_withheld(name_of(argument)))
 }
 

@@ -1,5 +1,8 @@
 //! `cudamend fix`: show the plan, ask, repair, and report the proof.
 
+mod command;
+
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -33,6 +36,9 @@ pub struct Args {
     /// Swap a framework for this version, such as torch==2.9. May be repeated
     #[arg(long, value_name = "REQUIREMENT", value_parser = target_version)]
     to: Vec<Wish>,
+    /// Run this command, cure its failure and run it again, until it passes. It may run many times
+    #[arg(last = true, value_name = "COMMAND", conflicts_with_all = ["to", "imports"])]
+    command: Vec<OsString>,
 }
 
 fn target_version(text: &str) -> Result<Wish, String> {
@@ -155,7 +161,10 @@ impl Change {
     }
 }
 
-pub fn run(Args { change: args, to }: &Args) -> anyhow::Result<Exit> {
+pub fn run(Args { change: args, to, command }: &Args) -> anyhow::Result<Exit> {
+    if let Some((program, arguments)) = command.split_first() {
+        return command::run(args, program, arguments);
+    }
     let (host, subject) = args.open()?;
     let outcome = Fixer::new(&host, &subject, Options { to: to.clone(), ..args.options() }, args).run()?;
     for name in to.iter().map(|wish| wish.requirement.name.as_ref()) {

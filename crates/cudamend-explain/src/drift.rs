@@ -1,0 +1,156 @@
+//! Looks a missing name up in the table of what releases have added and removed, or in that of who provides a module.
+
+use std::collections::BTreeMap;
+
+use cudamend_core::Version;
+use cudamend_drift::history::{self, KnownRelease, Run};
+use cudamend_drift::{Missing, provider_of};
+use cudamend_packages::known;
+
+use crate::catalogue::Signature;
+use crate::pattern::built_in;
+use crate::scan::Hit;
+
+type Facts = BTreeMap<String, String>;
+
+const DRIFTED_NAME: &str = "drifted-name";
+const ABSENT_PACKAGE: &str = "absent-package";
+
+fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
+    pairs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+/// Whether a signature's matches count only where a table knows their name.
+pub fn is_looked_up(signature: &Signature) -> bool {
+    matches!(signature.kind(), Some(DRIFTED_NAME | ABSENT_PACKAGE))
+}
+
+/// What the tables say of a match of such a signature, under the log's Python if that is known.
+pub fn look_up(signature: &Signature, hit: &Hit, python: Option<&Version>) -> Option<Facts> {
+    let missing = Missing::in_message(hit.values.get("message")?)?;
+    match missing {
+        _ if signature.kind() == Some(DRIFTED_NAME) => drifted(&missing, &hit.excerpt.text, python),
+        Missing::Module(module) => absent(&module),
+        _ => None,
+    }
+}
+
+fn absent(module: &str) -> Option<Facts> {
+    let provider = provider_of(module)?;
+    // Where only a part of a package is missing, the package is there.
+    let is_whole = module.rsplit_once('.').is_none_or(|(parent, _)| provider_of(parent) != Some(provider));
+    let is_for_a_gpu = known::package(&provider.name)
+        .is_some_and(|it| it.compile.is_some() || it.is_companion() || it.name == "torch");
+    is_whole.then(|| {
+        facts([
+            ("absent_module", Some(module.to_owned())),
+            ("provider", Some(provider.name.clone())),
+            ("repository", provider.git.clone()),
+            ("is_for_a_gpu", is_for_a_gpu.then(String::new)),
+        ])
+    })
+}
+
+/// The version that a pasted `pip list` or `pip freeze` gives a package, unless the table says that it has the name.
+fn stated_version(package: &str, runs: &[Run], excerpt: &str) -> Option<cudamend_drift::Version> {
+    let name = package.replace('-', "[-_]");
+    let stated = built_in(&format!(r"(?im-u)(?:^|[ '(]){name}(?:==|-| +| version:? )([0-9]+\.[0-9]+(?:\.[0-9]+)?)"));
+    let lacks_it = |version: &cudamend_drift::Version| {
+        !runs.iter().any(|run| {
+            run.releases.first().is_some_and(|it| it.version <= *version)
+                && run.releases.last().is_some_and(|it| *version <= it.version)
+        })
+    };
+    stated.captures_iter(excerpt).filter_map(|found| found[1].parse().ok()).find(lacks_it)
+}
+
+fn drifted(missing: &Missing, excerpt: &str, python: Option<&Version>) -> Option<Facts> {
+    let history = history::of(missing, &|module| excerpt.contains(module))?;
+    let is_top_level = matches!(missing, Missing::Module(module) if !module.contains('.'));
+    let installed = stated_version(history.package, &history.runs, excerpt);
+    let runs_here = |release: &KnownRelease| python.is_none_or(|python| release.pythons.contains(&python.minor()));
+    let is_usable = |run: &&Run| run.releases.iter().any(runs_here);
+    // Of a name that went and came back, the earlier releases are the nearer ones for a version between the two.
+    let is_before_installed = |run: &&Run| {
+        run.after
+            .as_ref()
+            .zip(installed.as_ref())
+            .is_some_and(|(after, own)| after.release().first() == own.release().first())
+    };
+    let mut newest_first = history.runs.iter().rev();
+    let run = newest_first
+        .clone()
+        .filter(is_usable)
+        .find(is_before_installed)
+        .or(newest_first.clone().find(is_usable))
+        .or(newest_first.next())?;
+    // A package that has its module today is simply not installed.
+    if is_top_level && run.after.is_none() {
+        return None;
+    }
+    let (first, last) = (run.releases.first()?, run.releases.last()?);
+    let is_older = |own: &cudamend_drift::Version| *own < first.version;
+    let needs_first = run.before.is_some() && (run.after.is_none() || installed.as_ref().is_none_or(is_older));
+    let major = |release: &KnownRelease| release.version.release().first().copied().unwrap_or(0);
+    let newest_python = *last.pythons.end();
+    let other_python = python
+        .filter(|_| !is_usable(&run))
+        .map(|own| if own.minor() > newest_python { newest_python } else { *first.pythons.start() });
+    Some(facts([
+        ("drifted", Some(history.package.to_owned())),
+        ("drifted_version", installed.as_ref().map(ToString::to_string)),
+        ("is_torch", (history.package == "torch" && run.after.is_none()).then(String::new)),
+        ("lacked", Some(missing.to_string())),
+        ("before", run.before.as_ref().map(ToString::to_string)),
+        ("after", run.after.as_ref().map(ToString::to_string)),
+        ("first", needs_first.then(|| first.version.to_string())),
+        ("last", run.after.as_ref().map(|_| last.version.to_string())),
+        // A later major release has other breaks of its own.
+        ("next_major", (major(first) > 0 && major(last) > major(first)).then(|| (major(first) + 1).to_string())),
+        ("other_python", other_python.map(|minor| format!("3.{minor}"))),
+    ]))
+}
+
+#[cfg(test)]
+mod tests {
+    use cudamend_core::Capability;
+
+    use crate::{Given, explain_given};
+
+    fn first_way(log: &str, gpu: Option<u32>) -> String {
+        let findings =
+            explain_given(log.as_bytes(), &Given { gpu: gpu.map(Capability), driver: None }).unwrap().findings;
+        findings.first().and_then(|first| first.ways.first()).map(|way| way.inline()).unwrap_or_default()
+    }
+
+    #[test]
+    fn the_line_keeps_a_package_to_the_releases_that_have_the_name() {
+        let old_module = "ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor'";
+        for (log, gpu, expected) in [
+            ("cannot import name 'cached_download' from 'huggingface_hub'", None, "huggingface-hub<=0.25.2"),
+            ("cannot import name 'clear_device_cache' from 'accelerate.utils.memory'", None, "accelerate>=0.32"),
+            ("/v/lib/python3.12/a.py\nmodule 'PIL.Image' has no attribute 'ANTIALIAS'", None, "with Python 3.11"),
+            ("ModuleNotFoundError: No module named 'cv2'", None, "install opencv-python"),
+            (old_module, Some(86), "torchvision==0.16.2"),
+            (old_module, Some(120), "no torchvision with it suits this GPU"),
+        ] {
+            assert!(first_way(log, gpu).contains(expected), "{log}: {}", first_way(log, gpu));
+        }
+        for own_mistake in ["module 'numpy' has no attribute 'arrary'", "No module named 'my_helpers'"] {
+            assert_eq!(first_way(own_mistake, None), "");
+        }
+    }
+
+    #[test]
+    fn advice_suits_what_the_log_shows() {
+        for (log, wrong) in [
+            ("No matching distribution found for torch==2.6.0+cu121", "torch==2.6.0+cu121"),
+            ("Invalid handle. Cannot load symbol cudnnCreate\nCuda compilation tools, release 11.8", "cu12"),
+            ("cuda a.cpp:4: fatal error: THC/THC.h: No such file or directory", "cu102"),
+            ("a.cu(3): error: identifier \"cudaThreadSynchronize\" is undefined", "newer"),
+        ] {
+            let way = first_way(log, None);
+            assert!(!way.is_empty() && !way.contains(wrong), "{log}: {way}");
+        }
+    }
+}

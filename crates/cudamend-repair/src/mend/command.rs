@@ -1,0 +1,129 @@
+//! `fix -- COMMAND`: the user's own command as the proof.
+
+use std::ffi::OsString;
+use std::io::{self, Read, Write};
+use std::path::PathBuf;
+use std::process::Stdio;
+
+use cudamend_core::host::LiveHost;
+use cudamend_core::{Finding, Os, shell::Shell, without_secrets};
+
+use super::stage::{Arrival, Stage};
+use super::{Failed, Search};
+use crate::session::Objection;
+use crate::{Fixer, RepairError, RepairReport, Status};
+
+/// How much of the end of each stream is kept for finding the cause.
+const KEPT_BYTES: usize = 128 << 10;
+
+pub struct UsersCommand {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    /// Whether its standard output is shown on ours, and not on standard error.
+    pub keeps_stdout: bool,
+}
+
+/// Copies a stream as it comes, and gives its end. A reader of ours that has gone must not stop the command.
+fn relay(mut from: impl Read, mut to: impl Write) -> Vec<u8> {
+    let (mut kept, mut buffer) = (Vec::new(), [0; 8192]);
+    while let Ok(count @ 1..) = from.read(&mut buffer) {
+        let _ = to.write_all(&buffer[..count]).and_then(|()| to.flush());
+        kept.extend_from_slice(&buffer[..count]);
+        if kept.len() > 2 * KEPT_BYTES {
+            kept.drain(..KEPT_BYTES);
+        }
+    }
+    kept
+}
+
+impl UsersCommand {
+    fn line(&self) -> String {
+        let words = [self.program.as_os_str()].into_iter().chain(self.arguments.iter().map(OsString::as_os_str));
+        without_secrets(&Shell::usual(Os::CURRENT).line(words.map(|word| word.to_string_lossy()))).into_owned()
+    }
+
+    fn run(&self, host: &LiveHost) -> Result<Option<Failed>, RepairError> {
+        let mut command = host.command(&self.program);
+        // Python holds its output back when that goes to a pipe.
+        command.args(&self.arguments).env("PYTHONUNBUFFERED", "1").stdout(Stdio::piped()).stderr(Stdio::piped());
+        let cannot_run = |error: io::Error| {
+            io::Error::new(error.kind(), format!("cannot run `{}`: {error}", self.program.display()))
+        };
+        let mut child = command.spawn().map_err(cannot_run)?;
+        let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
+        let ends = std::thread::scope(|scope| {
+            let stdout = scope.spawn(|| {
+                stdout.map(|it| if self.keeps_stdout { relay(it, io::stdout()) } else { relay(it, io::stderr()) })
+            });
+            let stderr = stderr.map(|stderr| relay(stderr, io::stderr()));
+            [stdout.join().ok().flatten(), stderr].map(Option::unwrap_or_default)
+        });
+        let status = child.wait()?;
+        let output = ends.map(|end| String::from_utf8_lossy(&end).into_owned()).join("\n");
+        Ok((!status.success()).then(|| Failed { output, status: status.to_string() }))
+    }
+}
+
+/// The report, and the command's failure if it still fails and the kind is known.
+type Outcome = (RepairReport, Option<Finding>);
+
+fn failing(stage: Stage, status: Status) -> Outcome {
+    let (reason, finding) = (Some(stage.reason()), stage.finding());
+    (RepairReport { status, reason, next_steps: stage.next_steps, ..stage.now }, finding)
+}
+
+impl Fixer<'_> {
+    /// Runs a command and cures its failures until it passes. The report has a `reason` exactly if it still fails.
+    pub fn run_command(&self, command: &UsersCommand) -> Result<Outcome, RepairError> {
+        let mut report = self.begin()?;
+        let python = report.facts.python.clone().ok_or(RepairError::NoPython)?;
+        if report.status == Status::Planned {
+            return Ok((RepairReport { reason: Some("the command was not run".to_owned()), ..report }, None));
+        }
+        let times = if self.options.dry_run { "once" } else { "now, and again after each cure" };
+        self.step(&format!("running `{}` {times}", command.line()));
+        let Some(failed) = command.run(self.host)? else {
+            return Ok((RepairReport { status: Status::Healthy, ..report }, None));
+        };
+        let recovered = report.recovered.take();
+        let (report, finding) = self.mend_command(command, failed, report, &python)?;
+        Ok((RepairReport { recovered, ..report }, finding))
+    }
+
+    fn mend_command(
+        &self,
+        command: &UsersCommand,
+        failed: Failed,
+        mut report: RepairReport,
+        python: &cudamend_inventory::facts::Python,
+    ) -> Result<Outcome, RepairError> {
+        let mut search = Search::new(self, python);
+        let mut first = search.examine(failed, Arrival::default())?;
+        if let Some(Objection::ReadOnly(reason) | Objection::Other(reason)) = self.objection(&report.facts, python) {
+            return Ok(failing(first.refused(&reason), Status::Declined));
+        }
+        let Some(planned) = search.next_cure(&mut first)? else { return Ok(failing(first, Status::Declined)) };
+        report.actions.clone_from(&planned.proposal.actions);
+        if !self.dialogue.approve(&[], &planned.proposal) || self.options.dry_run {
+            let (failure, finding) = failing(first, Status::Planned);
+            return Ok((RepairReport { actions: report.actions, ..failure }, finding));
+        }
+        let mut finding = None;
+        let report = self.transact(python, report, |work, _| {
+            let left = search.run(work, first, Some(planned), &mut |work| {
+                self.step(&format!(
+                    "running `{}` again; Ctrl-C keeps the changes so far, for `cudamend undo`",
+                    command.line()
+                ));
+                // A server that now works ends only by Ctrl-C, which must not pass for an interrupted repair.
+                work.journal.while_kept(|| command.run(self.host))?
+            })?;
+            let Some(stage) = left else { return Ok(RepairReport { status: Status::Repaired, ..self.diagnose()? }) };
+            let (failure, left) =
+                failing(stage, if work.actions.is_empty() { Status::RolledBack } else { Status::Repaired });
+            finding = left;
+            Ok(failure)
+        })?;
+        Ok((report, finding))
+    }
+}

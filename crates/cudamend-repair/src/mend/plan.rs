@@ -1,0 +1,202 @@
+//! From a candidate cure to a change that can be put to the user, or to the reason why there is none.
+
+use cudamend_core::install::Install;
+use cudamend_core::shell::Shell;
+use cudamend_core::{Host, listed};
+use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::rules::{Preferences, swap};
+use cudamend_drift::{Installed, Move};
+use cudamend_packages::known;
+use cudamend_plan::{Hold, InstallTool, Wish, project_commands};
+use pep508_rs::{Requirement, VersionOrUrl};
+
+use super::stage::{Candidate, Stage, in_words};
+use super::{Search, is_a_refusal};
+use crate::port::Porting;
+use crate::proposal::Cures;
+use crate::{Action, Proposal, RepairError, wheels};
+
+pub enum Change {
+    Packages(Cures),
+    Diagnosed(Cures),
+    Port(Porting),
+}
+
+pub struct Planned {
+    /// A few words for it.
+    pub name: String,
+    pub change: Change,
+    pub proposal: Proposal,
+    pub limits: Vec<Requirement>,
+}
+
+fn declined<T>(reason: impl Into<String>) -> Result<T, RepairError> {
+    Err(RepairError::Declined(reason.into()))
+}
+
+impl Search<'_> {
+    /// The next cure of a failure that can be carried out. Why others cannot is noted in `stage`.
+    pub(super) fn next_cure(&self, stage: &mut Stage) -> Result<Option<Planned>, RepairError> {
+        while let Some(candidate) = stage.candidates.pop_front() {
+            let (name, planned) = match &candidate {
+                Candidate::Move(wanted) => (in_words(&wanted.requirements), self.plan_move(stage, wanted).map(Some)),
+                Candidate::Diagnosed => ("the repair of CUDA".to_owned(), self.plan_diagnosed(stage)),
+                Candidate::Port => ("an edit".to_owned(), self.plan_port(stage)),
+            };
+            let refusal = match planned {
+                Ok(None) => continue,
+                Ok(Some(planned)) => match &planned.proposal.obstacle {
+                    None => return Ok(Some(planned)),
+                    Some(obstacle) => obstacle.clone(),
+                },
+                Err(error) if is_a_refusal(&error) => error.to_string(),
+                Err(error) => return Err(error),
+            };
+            let note = format!("not {name}: {}", refusal.split_whitespace().collect::<Vec<_>>().join(" "));
+            if !stage.notes.contains(&note) {
+                stage.notes.push(note);
+            }
+            // The cure is known and is the user's to carry out, so a guess must not take its place.
+            if !stage.next_steps.is_empty() {
+                stage.candidates.retain(|candidate| !matches!(candidate, Candidate::Move(_)));
+            }
+        }
+        Ok(None)
+    }
+
+    fn plan_diagnosed(&self, stage: &Stage) -> Result<Option<Planned>, RepairError> {
+        let (now, cures) = self.fixer.cures(self.fixer.diagnose()?, &|_| true)?;
+        if cures.is_empty() {
+            return Ok(None);
+        }
+        let proposal = self.fixer.propose(&now, self.python, &cures)?;
+        let name = format!("the repair of {}", listed(cures.mends.iter().map(String::as_str).chain(["CUDA"]).take(1)));
+        let is_new = stage.reached_by != name;
+        Ok(is_new.then(|| Planned { name, change: Change::Diagnosed(cures), proposal, limits: Vec::new() }))
+    }
+
+    fn plan_port(&self, stage: &Stage) -> Result<Option<Planned>, RepairError> {
+        let (host, installed) = (self.fixer.host, self.installed()?);
+        for frame in stage.failure.iter().flat_map(|failure| failure.frames()).rev() {
+            let file = host.absolute(frame.file.as_ref());
+            let editable = installed.packages().iter().filter_map(|package| package.folder.as_deref());
+            let here = host.current_dir();
+            let project = editable.chain([&*here]).filter(|folder| file.starts_with(folder)).max().or(file.parent());
+            let line = (frame.line > 0).then_some(frame.line as usize);
+            if let Some(porting) = Porting::for_failure(host, self.python, &file, line, project)? {
+                let (name, proposal) = (
+                    format!("the edit that {}", porting.summary()),
+                    Proposal::of(vec![Action::local(porting.summary())]),
+                );
+                return Ok(Some(Planned { name, change: Change::Port(porting), proposal, limits: Vec::new() }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn plan_move(&self, stage: &mut Stage, wanted: &Move) -> Result<Planned, RepairError> {
+        let installed = self.installed()?;
+        self.fixer.step(&format!("resolving {}", in_words(&wanted.requirements)));
+        let (cures, mut proposal) = match self.swap(stage, wanted)? {
+            Some(swap) => swap,
+            None => self.move_packages(stage, wanted, &installed)?,
+        };
+        let moves_a_version = |install: &Install| installed.get(install.name()).is_some();
+        if !self.fixer.options.allow_version_change
+            && cures.packages.iter().flat_map(|it| &it.install).any(moves_a_version)
+        {
+            stage.next_steps.push("run the same line with --allow-version-change".to_owned());
+            return declined(format!(
+                "it {}, which needs --allow-version-change",
+                listed(proposal.actions.iter().map(|it| &it.summary))
+            ));
+        }
+        if let Some(first) = proposal.actions.first_mut() {
+            first.summary = format!("{}, since {}", first.summary, wanted.reason);
+        }
+        Ok(Planned {
+            name: in_words(&wanted.requirements),
+            change: Change::Packages(cures),
+            proposal,
+            limits: wanted.requirements.clone(),
+        })
+    }
+
+    /// The change for a move of a framework, whose build `choose` picks for the GPU. `None` for other moves.
+    fn swap(&self, stage: &Stage, wanted: &Move) -> Result<Option<(Cures, Proposal)>, RepairError> {
+        let framework_of = |requirement: &Requirement| {
+            let package = known::package(requirement.name.as_ref())?;
+            if package.is_companion() { Some("torch") } else { package.is_framework().then_some(package.name) }
+        };
+        let consumer =
+            wanted.requirements.iter().find_map(|requirement| stage.now.facts.consumer(framework_of(requirement)?));
+        let Some(consumer) = consumer.filter(|it| it.cpu_only.is_none() && it.nvvm.is_none()) else { return Ok(None) };
+        let limits =
+            stage.limits.iter().chain(&wanted.requirements).filter(|it| framework_of(it) == Some(&consumer.name));
+        let wishes = limits.map(|requirement| Wish { requirement: requirement.clone(), hold: Hold::Newest });
+        let to: Vec<_> = wishes.chain(Wish::held(&consumer.name, Hold::Newest)).collect();
+        for users_index_only in [false, true] {
+            let preferences = Preferences { to: to.clone(), users_index_only };
+            let Some(fault) = swap::to_meet(&stage.now.facts, consumer, &preferences) else { return Ok(None) };
+            let cures = Cures::new(std::slice::from_ref(&fault), true);
+            if cures.is_empty() {
+                return declined(fault.finding.remedy.summary);
+            }
+            if self.fixer.reaches_pytorch(cures.packages.iter().flat_map(|change| &change.install)) {
+                return self.fixer.propose(&stage.now, self.python, &cures).map(|proposal| Some((cures, proposal)));
+            }
+        }
+        declined("PyTorch's index is out of reach")
+    }
+
+    fn move_packages(
+        &self,
+        stage: &mut Stage,
+        wanted: &Move,
+        installed: &Installed,
+    ) -> Result<(Cures, Proposal), RepairError> {
+        let (facts, tool) = (&stage.now.facts, InstallTool::of(&stage.now.facts));
+        let asked: Vec<_> =
+            wanted.requirements.iter().filter_map(|it| Install::from_users_index(&it.to_string())).collect();
+        // These need a build that suits the GPU, or are compiled here.
+        let needs_install = |it: &&Requirement| {
+            let is_for_a_gpu = known::package(it.name.as_ref())
+                .is_some_and(|it| it.compile.is_some() || it.is_framework() && it.name != "numba");
+            installed.get(it.name.as_ref()).is_none()
+                && (is_for_a_gpu || matches!(it.version_or_url, Some(VersionOrUrl::Url(_))))
+        };
+        if let Some(requirement) = wanted.requirements.iter().find(needs_install) {
+            let start =
+                ["cudamend", "install", &requirement.to_string(), "--python", &self.python.executable.to_string()]
+                    .map(str::to_owned);
+            stage.next_steps.push(Shell::usual(facts.os()).line(start.iter().chain(&self.fixer.options.machine_flags)));
+            return declined("it has to be chosen or built for this machine, which `cudamend install` does");
+        }
+        let installer = self.fixer.installer(self.python).ok_or(RepairError::NoInstaller)?;
+        let pins = self.resolve(&installer, installed, stage, &wanted.requirements)?;
+        let is_condas = |name: &str| installed.get(name).is_some_and(|it| it.is_from_conda);
+        let by_hand = match self.python.project {
+            Some(project) => {
+                Some((project_commands(&asked, project, tool.shell), "the project's next sync would undo it"))
+            }
+            None if pins.iter().any(|pin| is_condas(&pin.name)) => Some((
+                vec![tool.conda_install(&asked.iter().map(|it| it.to_string().replace(' ', "")).collect::<Vec<_>>())],
+                "it moves a package of conda's",
+            )),
+            None => None,
+        };
+        if let Some((lines, why)) = by_hand {
+            stage.next_steps.push(tool.in_one_line(&lines));
+            return declined(why);
+        }
+        let change =
+            PackageChange::installing(pins.iter().filter_map(|pin| Install::from_users_index(&pin.to_string())));
+        let described = pins.iter().map(|pin| match installed.get(&pin.name) {
+            Some(old) => format!("{} {} in place of {}", pin.name, pin.version, old.version),
+            None => format!("{} {}", pin.name, pin.version),
+        });
+        let size = self.fixer.store(facts, None, false).size_of_pins(&installer, &wheels::wanted(&change));
+        let action = Action::downloading(format!("installs {}", listed(described)), size);
+        Ok((Cures { packages: vec![change], ..Cures::default() }, Proposal::of(vec![action])))
+    }
+}

@@ -1,0 +1,208 @@
+//! One failure on the way, with the cures that are left to try for it.
+
+use std::cmp::Ordering;
+use std::collections::{BTreeMap, VecDeque};
+
+use cudamend_core::requirement::range_of;
+use cudamend_core::{Code, Finding, listed, without_secrets};
+use cudamend_drift::{Basis, Cause, Failure, Frame, Installed, Move, Verdict};
+use pep508_rs::Requirement;
+
+use super::plan::{Change, Planned};
+use super::{Failed, Search};
+use crate::journal::Mark;
+use crate::{RepairError, RepairReport};
+
+/// After this many moves back for single names, the caller's date is likely to be the shorter way.
+const MOVES_BEFORE_THE_DATE: usize = 2;
+
+pub enum Candidate {
+    Move(Move),
+    /// The cures of the errors that `check` finds.
+    Diagnosed,
+    Port,
+}
+
+/// How an environment was reached.
+#[derive(Default)]
+pub struct Arrival {
+    pub reached_by: String,
+    /// What the moves so far ask for. Later ones must keep to it.
+    pub limits: Vec<Requirement>,
+    /// The changes so far that the packages' versions do not show.
+    pub edits: Vec<String>,
+    pub now: Option<RepairReport>,
+}
+
+pub struct Stage {
+    pub reached_by: String,
+    pub limits: Vec<Requirement>,
+    edits: Vec<String>,
+    pub now: RepairReport,
+    /// `None` where the output holds no Python error.
+    pub failure: Option<Failure>,
+    status: String,
+    /// The checksum of each file in the traceback.
+    checksums: BTreeMap<String, Option<u32>>,
+    pub cause: Cause,
+    /// Why the best move would help, where the releases show it.
+    drift: Option<String>,
+    pub candidates: VecDeque<Candidate>,
+    /// What became of the cures so far.
+    pub notes: Vec<String>,
+    /// Lines for the cures that only the user can carry out.
+    pub next_steps: Vec<String>,
+    pub is_progress: bool,
+    /// The state of the journal, and the number of actions, when it failed.
+    pub mark: Mark,
+    pub actions: usize,
+}
+
+/// The upper and lower limits that `explain` advises and that the installed packages break.
+fn advised(output: &str, installed: &Installed) -> Result<Vec<Move>, RepairError> {
+    let is_broken =
+        |it: &Requirement| installed.get(it.name.as_ref()).is_some_and(|own| !range_of(it).contains(&own.version));
+    let findings = cudamend_explain::explain(output.as_bytes())?.findings;
+    let moves = findings.iter().filter(|logged| logged.finding.is_error()).flat_map(|logged| {
+        logged.ways.iter().filter_map(|way| way.change.as_ref()).filter(|change| !change.is_swap).filter_map(|change| {
+            let broken = change.wheels().filter(|install| is_broken(&install.requirement));
+            Move::new(
+                &broken.map(ToString::to_string).collect::<Vec<_>>(),
+                logged.finding.summary.clone(),
+                Basis::Shown,
+            )
+        })
+    });
+    Ok(moves.collect())
+}
+
+impl Search<'_> {
+    pub(super) fn examine(&self, failed: Failed, arrival: Arrival) -> Result<Stage, RepairError> {
+        let Arrival { reached_by, limits, edits, now } = arrival;
+        let failure = Failure::read(&failed.output);
+        self.fixer.step("looking for the cause");
+        let without_traceback = || {
+            // The kernel ends a process with this signal when memory runs out.
+            let cause = if failed.status.contains("SIGKILL") { Cause::Killed } else { Cause::Unknown };
+            Verdict { moves: Vec::new(), cause }
+        };
+        let Verdict { moves, cause } = failure.as_ref().map_or_else(without_traceback, |it| self.examiner.examine(it));
+        let drift = moves.iter().find(|it| it.basis == Basis::Shown).map(|it| it.reason.clone());
+        let (mut first, mut guesses): (Vec<_>, Vec<_>) = moves.into_iter().partition(|it| it.basis == Basis::Shown);
+        let is_moved_often = |it: &Move| matches!(&it.requirements[..], [only] if limits.iter().filter(|it| it.name == only.name).count() >= MOVES_BEFORE_THE_DATE);
+        first.splice(0..0, guesses.extract_if(.., |it| it.basis == Basis::Dated && is_moved_often(it)));
+
+        let mut candidates = VecDeque::from_iter(first.into_iter().map(Candidate::Move));
+        if !matches!(
+            cause,
+            Cause::Memory | Cause::Killed | Cause::File(_) | Cause::Network | Cause::OtherEnvironment(_)
+        ) {
+            let advised = advised(&failed.output, &self.installed()?)?.into_iter().map(Candidate::Move);
+            candidates.extend([Candidate::Diagnosed].into_iter().chain(advised).chain([Candidate::Port]));
+            candidates.extend(guesses.into_iter().map(Candidate::Move));
+        }
+        let checksum =
+            |frame: &Frame| (frame.file.clone(), std::fs::read(&frame.file).ok().map(|it| crc32fast::hash(&it)));
+        Ok(Stage {
+            reached_by,
+            limits,
+            edits,
+            now: now.map_or_else(|| self.fixer.diagnose(), Ok)?,
+            checksums: failure.iter().flat_map(Failure::frames).map(checksum).collect(),
+            failure,
+            status: failed.status,
+            cause,
+            drift,
+            candidates,
+            notes: Vec::new(),
+            next_steps: Vec::new(),
+            is_progress: false,
+            mark: Mark::default(),
+            actions: 0,
+        })
+    }
+
+    pub(super) fn installed(&self) -> Result<Installed<'_>, RepairError> {
+        Installed::read(self.fixer.host, &self.python.executable)
+            .map_err(|error| RepairError::Declined(error.to_string()))
+    }
+}
+
+impl Stage {
+    pub fn headline(&self) -> String {
+        let raised = self.failure.as_ref().map(|failure| without_secrets(&failure.root().headline()).into_owned());
+        raised.unwrap_or_else(|| self.status.clone())
+    }
+
+    pub fn after(&self, planned: &Planned) -> Arrival {
+        let edit = (!matches!(planned.change, Change::Packages(_))).then(|| planned.name.clone());
+        Arrival {
+            reached_by: planned.name.clone(),
+            limits: [&self.limits[..], &planned.limits].concat(),
+            edits: self.edits.iter().cloned().chain(edit).collect(),
+            now: None,
+        }
+    }
+
+    /// Leaves no further cure to try.
+    pub fn close(&mut self, note: String) -> Option<Planned> {
+        self.notes.push(note);
+        None
+    }
+
+    pub fn refused(mut self, note: &str) -> Self {
+        self.notes.push(note.to_owned());
+        self
+    }
+
+    fn progress_since(&self, earlier: &Self) -> Option<Ordering> {
+        let is_unchanged = |file: &str| self.checksums.get(file) == earlier.checksums.get(file);
+        self.failure.as_ref()?.progress_since(earlier.failure.as_ref()?, is_unchanged)
+    }
+
+    pub fn repeats(&self, earlier: &Self) -> bool {
+        match (&self.failure, &earlier.failure) {
+            (Some(own), Some(other)) => own.is_like(other) && self.progress_since(earlier) != Some(Ordering::Greater),
+            (None, None) => self.status == earlier.status,
+            _ => false,
+        }
+    }
+
+    /// Whether the changes up to here are worth keeping even if this failure has no cure.
+    pub fn is_further_than(&self, parent: &Self, earlier: &[Self]) -> bool {
+        let is_setback = earlier.iter().chain([parent]).any(|stage| self.progress_since(stage) == Some(Ordering::Less));
+        let is_outside_the_packages =
+            matches!(self.cause, Cause::Memory | Cause::File(_) | Cause::Network | Cause::Checkpoint);
+        !is_setback && (is_outside_the_packages || self.progress_since(parent) == Some(Ordering::Greater))
+    }
+
+    /// Why the program still fails, in a sentence and a line for each cure.
+    pub fn reason(&self) -> String {
+        let cause = match &self.drift {
+            Some(drift) => drift.clone(),
+            None if self.failure.is_none() && !self.cause.is_named() => "it printed no Python error".to_owned(),
+            None => self.cause.to_string(),
+        };
+        let notes = self.notes.iter().map(|note| format!("\n  - {note}"));
+        format!("the command fails with {}\n  {cause}{}", self.headline(), notes.collect::<String>())
+    }
+
+    /// The failure as a finding, where its kind is known.
+    pub fn finding(&self) -> Option<Finding> {
+        let is_programs = matches!(self.cause, Cause::OwnCode(_) | Cause::Memory | Cause::File(_) | Cause::Network);
+        let mut finding = match &self.drift {
+            Some(drift) => Finding::new(Code::DependencyDrift, drift),
+            None if is_programs => Finding::new(Code::NotSetup, self.cause.to_string()),
+            None => return None,
+        };
+        finding.add_evidence("raised", self.headline());
+        finding.remedy = cudamend_diagnosis::advice::general(finding.code, self.now.facts.os());
+        finding.remedy.command.clear();
+        finding.remedy.steps.clone_from(&self.next_steps);
+        Some(finding)
+    }
+}
+
+pub fn in_words(requirements: &[Requirement]) -> String {
+    listed(requirements.iter().map(|requirement| requirement.to_string().replace(", ", ",")))
+}

@@ -1,0 +1,129 @@
+//! `fix -- COMMAND`, on made-up packages that no table knows, served from loopback and installed by uv.
+
+use std::process::Command;
+
+use super::stand_ins::{RTX_5090, Shop};
+use crate::support::{CUDAMEND, Run, Sandbox, tree};
+use crate::toolkit::Mirror;
+
+const AGREED: &[&str] = &["--yes", "--allow-version-change"];
+
+fn publish(shop: &Shop, release: &str, requires: &str, source: &str) {
+    let module = format!("{}/__init__.py", release.split_once('-').unwrap().0);
+    let metadata = if requires.is_empty() { String::new() } else { format!("Requires-Dist: {requires}\n") };
+    shop.publish("/simple", &shop.wheel(release, &metadata, &[(&module, source.as_bytes())]));
+}
+
+/// `depot` has `fetch` in 2 and 3, and its `load` takes `rate` until 2. `client` 2 needs the newest depot.
+fn shop() -> Shop {
+    let sandbox = Sandbox::new();
+    let shop = Shop { prefix: sandbox.venv("env", &[]), sandbox, mirror: Mirror::empty() };
+    publish(&shop, "depot-1", "", "def load(rate=1): ...");
+    publish(&shop, "depot-2", "", "def load(rate=1): ...\ndef fetch(): ...");
+    publish(&shop, "depot-3", "", "def load(): ...\ndef fetch(): ...");
+    publish(&shop, "depot-4", "", "def load(): ...");
+    publish(&shop, "depot-5", "", "def load(): ...");
+    publish(&shop, "client-1", "depot", "");
+    publish(&shop, "client-2", "depot>=5", "");
+    shop.uv(&["install", "client"]);
+    shop
+}
+
+fn fix(shop: &Shop, flags: &[&str], program: &str) -> Command {
+    let mut command = shop.command(CUDAMEND);
+    command
+        .arg("fix")
+        .args(flags)
+        .arg("--")
+        .arg(shop.prefix.join("bin/python"))
+        .arg(shop.sandbox.write("main.py", program));
+    command
+}
+
+fn has(shop: &Shop, release: &str) -> bool {
+    tree(&shop.prefix).keys().any(|path| path.ends_with(format!("{release}.dist-info")))
+}
+
+#[test]
+fn two_drifts_are_cured_with_the_packages_that_depend_on_them_and_one_undo_takes_all_back() {
+    let (shop, program) = (shop(), "from depot import fetch\nimport depot\ndepot.load(rate=2)\nprint('trained')");
+    let before = tree(&shop.prefix);
+    let plan = fix(&shop, &["--dry-run", "--allow-version-change", "--json"], program).ends_with(1);
+    plan.says("client 1 in place of 2").says("depot 3 in place of 5");
+    assert_eq!((plan.codes("error")[0].as_str(), &plan.json()["status"]), ("dependency-drift", &"planned".into()));
+    fix(&shop, &["--yes"], program).ends_with(1).says("--allow-version-change");
+    assert_eq!(tree(&shop.prefix), before);
+
+    fix(&shop, AGREED, program).ends_with(0).says("again after each cure").says("trained").says("Repaired");
+    assert!(has(&shop, "depot-2") && has(&shop, "client-1"));
+    fix(&shop, AGREED, program).ends_with(0).says("nothing was changed");
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
+fn what_no_release_cures_is_named_and_nothing_changes() {
+    let shop = shop();
+    let before = tree(&shop.prefix);
+    for (program, cause) in [
+        ("import depot\n1 / 0", "own code, at"),
+        ("import depot\ndepot.laod()", "own code, at"),
+        ("open('weights.pt')", "the file `weights.pt`"),
+        ("raise MemoryError", "out of memory"),
+        ("import depot_extras", "knows no package"),
+        ("raise SystemExit(3)", "exit status: 3"),
+    ] {
+        fix(&shop, AGREED, program).ends_with(1).says("Nothing was changed").says(cause);
+    }
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
+fn a_cure_that_changes_nothing_is_taken_back_and_one_that_gets_further_stays() {
+    let shop = shop();
+    publish(&shop, "sham-1", "", "if False:\n    def run(): ...");
+    publish(&shop, "sham-2", "", "");
+    shop.uv(&["install", "sham"]);
+    let before = tree(&shop.prefix);
+    fix(&shop, AGREED, "from sham import run").ends_with(1).says("did not cure").says("Every change was taken back");
+    assert_eq!(tree(&shop.prefix), before);
+
+    fix(&shop, AGREED, "from depot import fetch\nfrom sham import run").ends_with(1).says("Repaired in part");
+    assert!(has(&shop, "depot-3") && has(&shop, "sham-2"));
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
+fn the_caller_moves_where_the_owner_cannot() {
+    let shop = shop();
+    publish(&shop, "pinned-1", "depot==5", "");
+    publish(&shop, "viewer-1", "", "from depot import fetch");
+    publish(&shop, "viewer-2", "", "from depot import fetch as get");
+    publish(&shop, "viewer-3.0", "", "from depot import load");
+    publish(&shop, "viewer-4.0", "", "");
+    shop.uv(&["install", "pinned", "viewer==1"]);
+    fix(&shop, AGREED, "import viewer").ends_with(0);
+    assert!(has(&shop, "viewer-3.0") && has(&shop, "depot-5"));
+}
+
+#[test]
+fn an_interrupt_during_a_run_leaves_a_repair_that_undo_takes_back() {
+    let shop = shop();
+    let before = tree(&shop.prefix);
+    let ended = fix(&shop, AGREED, "from depot import fetch\nimport os\nos.kill(os.getppid(), 2)").output().unwrap();
+    assert_eq!(ended.status.code(), None);
+    assert!(has(&shop, "depot-3"));
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
+fn torch_does_not_go_back_to_a_release_without_code_for_the_gpu() {
+    let shop = Shop::with_torch();
+    shop.publish("/simple", &shop.wheel("torch-2.4.1", "", &[("torch/__init__.py", b"def old(): ...")]));
+    let before = tree(&shop.prefix);
+    let refusal = fix(&shop, &[AGREED, RTX_5090].concat(), "from torch import old").ends_with(1);
+    refusal.says("2.4.1 is the last with it").says("not torch<=2.4.1").says("sm_120");
+    assert_eq!(tree(&shop.prefix), before);
+}
