@@ -45,6 +45,12 @@ fn has_framework(project: &Project, setting: &Setting) -> bool {
     !Case::new(project, setting).resolution.frameworks().is_empty()
 }
 
+/// Whether a file is another way to set the project up, and not the list of a side task such as its documentation.
+fn can_stand_for(other: &Project, first: &Project) -> bool {
+    let shared = first.needs().filter(|need| other.needs().any(|own| own.name == need.name)).count();
+    2 * shared >= first.needs().count()
+}
+
 /// Of the extras such as `gpu` or `cu124`, the last that works here, else the last.
 fn with_gpu_extra(project: Project, setting: &Setting) -> (Project, Option<String>) {
     let chooses_build = |(name, needs): &&(String, Vec<cudamend_project::Need>)| {
@@ -95,7 +101,9 @@ pub fn open(path: &Path, parts: &Parts, setting: &Setting) -> Result<Opened, Ope
         true => first,
         false => {
             let mut later = entries.iter().skip(1).take(MOST_TRIED).filter_map(|entry| read(entry).ok());
-            later.find(|(project, _)| has_framework(project, setting)).unwrap_or(first)
+            later
+                .find(|(project, _)| has_framework(project, setting) && can_stand_for(project, &first.0))
+                .unwrap_or(first)
         }
     };
     entries.retain(|entry| project.files().all(|file| file != entry) && !entry.starts_with("setup."));

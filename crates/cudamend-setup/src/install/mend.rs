@@ -78,7 +78,7 @@ impl Run<'_, '_> {
         for frame in traceback.iter().flat_map(|traceback| traceback.frames().into_iter().rev()) {
             if let Some(summary) = site.port(Path::new(&frame.file), frame.line as usize, &self.setup.resolver.root)? {
                 self.step(&summary);
-                self.cures.ported.push(summary);
+                self.cures.ported.push(summary.trim_start_matches("ports ").to_owned());
                 return Ok(true);
             }
         }

@@ -6,7 +6,7 @@ mod mend;
 mod proof;
 mod sync;
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -104,7 +104,8 @@ pub struct Outcome {
 struct Agreed<'a> {
     user: &'a dyn Dialogue,
     licences: Vec<String>,
-    is_building: Cell<bool>,
+    /// During a build: the folder that it is given, and what the user knows that as.
+    building: RefCell<Option<(String, String)>>,
 }
 
 impl Dialogue for Agreed<'_> {
@@ -112,10 +113,13 @@ impl Dialogue for Agreed<'_> {
         let is_licensed = proposal.actions.iter().flat_map(|it| &it.licences).all(|it| self.licences.contains(it));
         let is_local =
             proposal.actions.iter().all(|it| it.download_bytes == 0 && it.size_is_exact) && !faults.is_empty();
-        if !(is_licensed && (self.is_building.get() || is_local)) {
+        let building = self.building.borrow();
+        if !(is_licensed && (building.is_some() || is_local)) {
             return self.user.approve(faults, proposal);
         }
-        proposal.actions.iter().for_each(|action| self.progress().step(&action.summary));
+        let worded =
+            |text: &String| building.as_ref().map_or(text.clone(), |(folder, title)| text.replace(folder, title));
+        proposal.actions.iter().for_each(|action| self.progress().step(&worded(&action.summary)));
         true
     }
 
@@ -211,7 +215,7 @@ impl<'a> Setup<'a> {
         let made = proposed.new.as_ref().map(|new| new.make(host, self.resolver.uv.program(), &*progress));
         let is_new = made.transpose()?.unwrap_or(false);
         let licences = proposed.actions.iter().flat_map(|action| action.licences.clone()).collect();
-        let dialogue = Agreed { user: self.user, licences, is_building: Cell::new(false) };
+        let dialogue = Agreed { user: self.user, licences, building: RefCell::default() };
         let allow_version_change = self.options.allow_version_change || self.destination.is_projects_own;
         let (options, wheel_dir) = (Options { allow_version_change, ..self.options.clone() }, self.wheel_dir.clone());
         self.resolver.settle_python(plan.python());

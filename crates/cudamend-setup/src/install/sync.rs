@@ -239,10 +239,10 @@ impl Run<'_, '_> {
             _ => copy_for_build(&source.files.folder, scratch.path())?,
         };
         let provenance = named.is_none().then(|| Self::provenance(source));
+        self.dialogue.building.replace(Some((folder.display().to_string(), source.title(&self.setup.resolver.root))));
         let wanted = named.map_or_else(|| Wanted::folder(folder, source.name.clone()), Wanted::Named);
-        self.dialogue.is_building.set(true);
         let names = site.build(&wanted, provenance);
-        self.dialogue.is_building.set(false);
+        self.dialogue.building.take();
         Ok(names?)
     }
 
