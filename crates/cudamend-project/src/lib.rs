@@ -23,6 +23,6 @@ pub use model::{
     WheelName,
 };
 pub use providers::{Provider, is_published_package, provider_of};
-pub use read::{SOURCES_ONLY, TOOLKIT_FILE, entry_files, expand_variables, pinned_toolkit, root_of};
+pub use read::{SOURCES_ONLY, TOOLKIT_FILE, entry_files, expand_variables, pinned_toolkit, respelt, root_of};
 pub use source::Written;
 pub use survey::{Import, Script, Survey, survey};

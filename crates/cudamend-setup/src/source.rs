@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use cudamend_core::requirement::{normalised, parse_requirement};
 use cudamend_core::without_secrets;
 use cudamend_diagnosis::project::Wanted;
-use cudamend_project::{Origin, Parts, Project};
+use cudamend_project::{Origin, Parts, Project, respelt};
 
 #[derive(Clone)]
 pub(crate) struct Source {
@@ -79,6 +79,22 @@ impl Place {
     }
 }
 
+/// The files in which a package spells a requirement as no installer takes it today, each with its mended text.
+pub(crate) fn respellings(folder: &Path) -> Vec<(PathBuf, String)> {
+    let mended = |name: &str| {
+        let text = std::fs::read_to_string(folder.join(name)).ok()?;
+        let respell = |piece: &str| {
+            let word = piece.trim_matches(['"', '\'', '\n', '\r', ' ', '\t']);
+            let is_text = !name.ends_with(".py") || !piece.ends_with('\n');
+            respelt(word).filter(|_| is_text).map_or(piece.to_owned(), |mended| piece.replacen(word, &mended, 1))
+        };
+        let ends: &[char] = if name.ends_with(".py") { &['"', '\'', '\n'] } else { &['\n'] };
+        let new: String = text.split_inclusive(ends).map(respell).collect();
+        (new != text).then(|| (PathBuf::from(name), new))
+    };
+    ["setup.py", "setup.cfg", "requirements.txt"].into_iter().filter_map(mended).collect()
+}
+
 impl SourceFiles {
     pub fn read(folder: &Path) -> Self {
         let (metadata, script) = (text_of(&folder.join("PKG-INFO")), text_of(&folder.join("setup.py")));
@@ -105,8 +121,7 @@ impl SourceFiles {
         self.uses_torch || self.holds_cuda
     }
 
-    /// Its requirements with their markers, as its author's build recorded them, or else as its files state them. A line
-    /// that no installer takes today is left out.
+    /// Its requirements with their markers, as its author's build recorded them, or else as its files state them.
     pub fn requirements(&self, extras: &[String]) -> Vec<String> {
         let metadata = text_of(&self.folder.join("PKG-INFO"));
         let mut lines: Vec<_> = header(&metadata, "Requires-Dist").map(str::to_owned).collect();
@@ -118,8 +133,8 @@ impl SourceFiles {
                 None => self.declared(extras),
             };
         }
-        lines.retain(|line| parse_requirement(line).is_some());
-        lines
+        let lines = lines.into_iter().map(|line| respelt(&line).unwrap_or(line));
+        lines.filter(|line| parse_requirement(line).is_some()).collect()
     }
 
     fn declared(&self, extras: &[String]) -> Vec<String> {
@@ -158,6 +173,15 @@ impl Source {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_requirement_in_an_old_spelling_is_respelt() {
+        let folder = tempfile::tempdir().unwrap();
+        let script = "setup(\n)\ncount >= 3.\nif count >= 3.:\n    extras = {'a': [\"opencv-python>=3.\", 'torch >= 1.7.*', 'six>=1']}\n";
+        std::fs::write(folder.path().join("setup.py"), script).unwrap();
+        let mended = script.replace("python>=3.", "python>=3").replace("torch >= 1.7.*", "torch>=1.7");
+        assert_eq!(respellings(folder.path()), [(PathBuf::from("setup.py"), mended)]);
+    }
 
     #[test]
     fn an_eggs_sections_become_markers() {

@@ -97,6 +97,8 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
         nearest => nearest?,
     };
     let mut reviser = Reviser::new(&case, &nearest);
+    let mut later = setting.clone();
+    later.resolving.python.take_if(|python| *python != nearest.selection.python.minor());
     let (mut edits, mut outcome) = (Ok(Vec::new()), Some((pins_of(&case, &[]), Vec::new())));
     // Each further kind of change is made only if those before it leave an error.
     for stage in 0..if faults.is_empty() { 0 } else { 2 } {
@@ -113,7 +115,7 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
             _ => break,
         }
         edits = project.revise(&reviser.revision);
-        outcome = edits.as_ref().ok().and_then(|edits| after(project, setting, edits, &reviser.changes));
+        outcome = edits.as_ref().ok().and_then(|edits| after(project, &later, edits, &reviser.changes));
         if edits.is_ok() && outcome.is_none() {
             edits = Err(EditError::Tangled(
                 faults

@@ -35,6 +35,7 @@ pub use entry::{SOURCES_ONLY, entry_files, root_of};
 pub(crate) use folder::builds_extensions;
 pub(crate) use need::normalised;
 use pep508_rs::MarkerTree;
+pub use ranges::respelt;
 pub use requirements::expand_variables;
 pub(crate) use toml::Node as TomlNode;
 pub(crate) use yaml::Node as YamlNode;

@@ -28,6 +28,16 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Option<VersionSpecifiers> {
     limits.into_iter().filter(|limit| !limit.is_empty()).collect::<Vec<_>>().join(",").parse().ok()
 }
 
+/// A requirement in an old spelling, as today's installers take it. `None` if it needs no change, or is no requirement.
+pub fn respelt(text: &str) -> Option<String> {
+    let (start, marker) = text.split_at(text.find(';').unwrap_or(text.len()));
+    let (name, range) = start.split_at(start.find(['<', '>', '=', '!', '~', '('])?);
+    let range = in_old_spelling(range.trim().trim_matches(['(', ')'])).filter(|range| !range.is_empty())?;
+    let mended = format!("{}{}{marker}", name.trim_end(), range.to_string().replace(' ', ""));
+    let is_valid = |text: &str| cudamend_core::requirement::parse_requirement(text).is_some();
+    (!is_valid(text) && is_valid(&mended)).then_some(mended)
+}
+
 /// What pip took before 24.1: `>=1.7.*`, `>=3.`, `>=1.0<2`, `>="1.0"` and `>=1.9.0+cu111`.
 fn in_old_spelling(text: &str) -> Option<VersionSpecifiers> {
     let text = text.replace(['"', '\''], "");

@@ -59,17 +59,15 @@ impl Run<'_, '_> {
         for failure in proof.failures.iter().chain(&proof.warnings) {
             has_ported |= self.port(site, failure)?;
         }
-        let before = self.setup.resolver.checkpoint();
+        let mut next = None;
         let of_library = proof.warnings.iter().filter(|warning| self.is_overlooked(warning)).collect::<Vec<_>>();
-        let count = proof.failures.iter().chain(of_library).filter(|failure| self.add_missing(site, failure)).count();
-        match (has_ported || count > 0).then(|| self.setup.resolver.resolve()) {
-            Some(Err(error)) if error.is_answer() => {
-                self.cures.cause = Some(error.to_string());
-                self.setup.resolver.return_to(before);
-                if has_ported { self.setup.resolver.resolve().map(Some) } else { Ok(None) }
-            }
-            Some(next) => next.map(Some),
+        for failure in proof.failures.iter().chain(of_library) {
+            next = self.add_missing(site, failure)?.or(next);
+        }
+        match next {
+            None if has_ported => self.setup.resolver.resolve().map(Some),
             None => tracebacks.into_iter().next().map_or(Ok(None), |first| self.move_drifted(site, plan, first)),
+            next => Ok(next),
         }
     }
 
@@ -97,15 +95,33 @@ impl Run<'_, '_> {
                 || cudamend_packages::known::package(name).is_some_and(|package| !package.is_ordinary())
         };
         let provider = warning.missing_module().and_then(|module| resolver.provider(module));
-        is_bare && resolver.project.own_package().is_some() && provider.is_some_and(|(name, _)| !is_optional(&name))
+        is_bare
+            && resolver.project.own_package().is_some()
+            && provider.is_some_and(|(name, line)| !is_optional(&name) && !line.contains(" @ "))
     }
 
-    fn add_missing(&mut self, site: &SetInstallation, failure: &Failure) -> bool {
-        let Some(module) = failure.missing_module() else { return false };
-        let reason = format!("{} needs `{module}`, which is not declared", failure.subject);
+    /// Gives the plan with the package that a failure lacks, if that is known and goes with the rest.
+    fn add_missing(&mut self, site: &SetInstallation, failure: &Failure) -> Result<Option<Plan>, SetupError> {
         let resolver = &mut self.setup.resolver;
-        let is_absent = resolver.provider(module).is_some_and(|(name, _)| site.installed().get(&name).is_none());
-        is_absent && resolver.add_provider(module, reason, None)
+        let is_absent =
+            |module: &&str| resolver.provider(module).is_some_and(|(name, _)| site.installed().get(&name).is_none());
+        let Some(module) = failure.missing_module().filter(is_absent) else { return Ok(None) };
+        let (before, reason) =
+            (resolver.checkpoint(), format!("{} needs `{module}`, which is not declared", failure.subject));
+        if !self.cures.tried.insert(module.to_owned()) || !resolver.add_provider(module, reason, None) {
+            return Ok(None);
+        }
+        match resolver.resolve() {
+            Err(error) if error.is_answer() => {
+                resolver.return_to(before);
+                self.warnings.push(format!(
+                    "the package that gives `{module}` cannot be added: {}",
+                    error.to_string().replace('\n', " ")
+                ));
+                Ok(None)
+            }
+            resolved => resolved.map(Some),
+        }
     }
 
     /// A package that has gone past the project's date may need more of a dependency than its metadata says. The

@@ -1,6 +1,7 @@
 //! Carrying a plan out: make the environment, install, prove, and mend what fails, all under one `undo`.
 
 mod actions;
+mod build;
 mod libraries;
 mod mend;
 mod proof;

@@ -179,6 +179,18 @@ fn the_project_is_installed_editable_with_what_its_build_and_its_imports_ask_for
     assert_eq!(shop.python("import importlib.util as u; print(u.find_spec('declared'))"), "None");
 }
 
+/// With the real setuptools of the date, which predates editable builds, and a real release whose metadata is invalid today.
+#[test]
+fn an_old_setup_script_and_an_old_source_release_are_built_with_the_tools_of_their_date() {
+    let sandbox = Sandbox::new();
+    let script = "from setuptools import setup\nsetup(name='app', packages=['app'], install_requires=['gym==0.21.0', 'six>=1.'])\n";
+    sandbox.write("app/setup.py", script);
+    sandbox.write("app/app/__init__.py", "import gym, six\n");
+    let words = ["install", "--project", "app", "--yes", "--as-of", "2022-06-30", "--python-version", "3.10"];
+    sandbox.cudamend(&words).args(RTX_5090).ends_with(0).says("Works: loaded app");
+    assert!(!sandbox.path("app/app.egg-info").exists());
+}
+
 #[test]
 fn a_repository_gets_the_commit_of_the_date() {
     let shop = Shop::for_project();
