@@ -155,7 +155,8 @@ impl Reader<'_> {
         let mut step = Step {
             arch_list: variable("TORCH_CUDA_ARCH_LIST").filter(|list| !list.text.is_empty()),
             image: build.image.clone(),
-            command: Some(first.written.token.start..last.written.token.end),
+            // A script that `sh -c` takes from variables may be written in any order.
+            command: Some(first.place.start.min(last.place.start)..last.place.end),
             ..Step::default()
         };
         for (name, kind) in INDEX_VARIABLES {

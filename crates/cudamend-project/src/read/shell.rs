@@ -18,6 +18,8 @@ pub(super) struct Word {
     pub written: Written,
     /// False if a part of it comes from a command's output or an unknown variable.
     pub is_known: bool,
+    /// Where it stands in its command. The words of a split variable are written elsewhere, where that is set.
+    pub place: Range<usize>,
 }
 
 impl Word {
@@ -110,7 +112,7 @@ impl<'a> Lexer<'a> {
 
     fn word(&mut self, variables: &Variables) -> Outcome<Vec<Word>> {
         let start = self.at;
-        let mut word = Word { written: self.line.part(start..start), is_known: true };
+        let mut word = Word { written: self.line.part(start..start), is_known: true, place: 0..0 };
         let (mut quote, mut is_split) = (None, false);
         while let Some(next) = self.rest().chars().next() {
             let ends = next.is_whitespace() || (self.is_shell && ";&|()<>".contains(next));
@@ -146,8 +148,16 @@ impl<'a> Lexer<'a> {
         }
         let (first, last) = (self.line.offsets[start], self.line.offsets[self.at - 1]);
         (word.written.token, word.written.location) = (first..last.max(first) + 1, self.source.location(first));
-        Ok(match is_split && word.assignment().is_none() {
-            true => word.written.words().into_iter().map(|written| Word { written, ..word }).collect(),
+        word.place = word.written.token.clone();
+        // The shell tells an assignment before it expands anything, so the `=` of a value does not make one.
+        let is_assignment = word.assignment().is_some() && !self.line.text[start..].starts_with('$');
+        Ok(match is_split && !is_assignment {
+            true => word
+                .written
+                .words()
+                .into_iter()
+                .map(|written| Word { written, place: word.place.clone(), ..word })
+                .collect(),
             false => vec![word],
         })
     }

@@ -354,6 +354,11 @@ fn condas_torch_moves_to_pip() {
 fn a_dockerfiles_words_stay_words() {
     assert_moves(
         "Dockerfile",
+        "FROM x\nENV NEEDS=\"torch==2.1.2 tqdm\"\nRUN pip install numpy $NEEDS\n",
+        "FROM x\nENV NEEDS=\"torch==2.7.1+cu128 tqdm\"\nRUN pip install 'numpy<2' $NEEDS --extra-index-url INDEX\n",
+    );
+    assert_moves(
+        "Dockerfile",
         "FROM python:3.10\nARG TAG=cu118\nRUN pip install torch==2.1.2 \\\n  triton \\\n  numpy -i https://wheels.example/$TAG && true\n",
         "FROM python:3.10\nARG TAG=cu128\nRUN pip install torch==2.7.1+cu128 \\\n  'numpy<2' -i https://wheels.example/$TAG && true\n",
     );

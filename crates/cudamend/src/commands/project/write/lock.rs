@@ -193,7 +193,11 @@ impl Renewer<'_> {
             let with = if pins.is_empty() { String::new() } else { format!(" with {}", spelled(pins)) };
             bail!("{tool} cannot lock the edited project{with}, so nothing was changed:\n{said}");
         }
-        let cause = said.lines().find(|line| line.contains("rror")).or(said.lines().last()).unwrap_or_default();
+        let cause = said
+            .lines()
+            .find(|line| line.contains("rror"))
+            .or(said.lines().rfind(|line| !line.contains(" -v ")))
+            .unwrap_or_default();
         Ok(Renewal::Failed(format!("{tool} could not do it in a copy ({})", cause.trim())))
     }
 }
