@@ -92,6 +92,12 @@ fn drifted(missing: &Missing, excerpt: &str, python: Option<&Version>) -> Option
     let is_older = |own: &cudamend_drift::Version| *own < first.version;
     let needs_first = run.before.is_some() && (run.after.is_none() || installed.as_ref().is_none_or(is_older));
     let major = |release: &KnownRelease| release.version.release().first().copied().unwrap_or(0);
+    // A range could hold the installed release, since a single patch release may lack a name. A later major release
+    // has other breaks of its own.
+    let is_too_old = run.after.is_none() || installed.as_ref().is_some_and(is_older);
+    let mut usable = run.releases.iter().filter(|release| runs_here(release)).peekable();
+    let nearest_major = usable.peek().map(|release| major(release));
+    let chosen = usable.filter(|release| !is_too_old || Some(major(release)) == nearest_major).last();
     let newest_python = *last.pythons.end();
     let other_python = python
         .filter(|_| !is_usable(&run))
@@ -105,8 +111,7 @@ fn drifted(missing: &Missing, excerpt: &str, python: Option<&Version>) -> Option
         ("after", run.after.as_ref().map(ToString::to_string)),
         ("first", needs_first.then(|| first.version.to_string())),
         ("last", run.after.as_ref().map(|_| last.version.to_string())),
-        // A later major release has other breaks of its own.
-        ("next_major", (major(first) > 0 && major(last) > major(first)).then(|| (major(first) + 1).to_string())),
+        ("chosen", chosen.map(|release| release.version.to_string())),
         ("other_python", other_python.map(|minor| format!("3.{minor}"))),
     ]))
 }
@@ -125,14 +130,14 @@ mod tests {
 
     #[test]
     fn the_line_keeps_a_package_to_the_releases_that_have_the_name() {
-        let old_module = "ModuleNotFoundError: No module named 'torchvision.transforms.functional_tensor'";
+        let old_name = "ImportError: cannot import name 'model_urls' from 'torchvision.models.resnet'";
         for (log, gpu, expected) in [
-            ("cannot import name 'cached_download' from 'huggingface_hub'", None, "huggingface-hub<=0.25.2"),
-            ("cannot import name 'clear_device_cache' from 'accelerate.utils.memory'", None, "accelerate>=0.32"),
+            ("cannot import name 'cached_download' from 'huggingface_hub'", None, "huggingface-hub==0.25.2"),
+            ("cannot import name 'clear_device_cache' from 'accelerate.utils.memory'", None, "accelerate==0.3"),
             ("/v/lib/python3.12/a.py\nmodule 'PIL.Image' has no attribute 'ANTIALIAS'", None, "with Python 3.11"),
             ("ModuleNotFoundError: No module named 'cv2'", None, "install opencv-python"),
-            (old_module, Some(86), "torchvision==0.16.2"),
-            (old_module, Some(120), "no torchvision with it suits this GPU"),
+            (old_name, Some(86), "torchvision==0.1"),
+            (old_name, Some(120), "no torchvision with it suits this GPU"),
         ] {
             assert!(first_way(log, gpu).contains(expected), "{log}: {}", first_way(log, gpu));
         }
