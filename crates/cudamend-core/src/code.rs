@@ -47,6 +47,7 @@ codes! {
     CudnnMismatch "cudnn-mismatch" "The cuDNN that loads is older than the framework's, or a mix of versions.";
     LibcudaLinkMissing "libcuda-link-missing" "The driver works, but a tool cannot find it under the name that it links with.";
     EnvVarWrong "env-var-wrong" "A variable is malformed, obsolete, or names something that is not there.";
+    SourceOutdated "source-outdated" "A source does not compile against this torch or CUDA.";
     ToolkitMismatch "toolkit-mismatch" "The compiler's CUDA version does not suit the framework.";
     NvccMissing "nvcc-missing" "No nvcc or ptxas can be found.";
     HostCompilerUnsupported "host-compiler-unsupported" "gcc, clang or MSVC is outside the range that nvcc accepts.";

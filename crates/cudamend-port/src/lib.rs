@@ -152,9 +152,18 @@ impl Port<'_> {
         edited.chain(self.headers.iter().map(|(path, text)| (&**path, None, text.as_bytes().to_vec()))).collect()
     }
 
-    /// The changes as a diff that `git apply` takes.
-    pub fn diff(&self) -> Vec<u8> {
-        self.changes().iter().flat_map(|(path, before, after)| diff::unified(path, *before, after)).collect()
+    /// The changes as a diff that `git apply` takes, with `prefix` before each path.
+    pub fn diff(&self, prefix: &str) -> Vec<u8> {
+        let changes = self.changes().into_iter();
+        changes.flat_map(|(path, before, after)| diff::unified(&format!("{prefix}{path}"), before, &after)).collect()
+    }
+
+    /// Drops the findings of all other files.
+    pub fn keep_only(&mut self, path: &str) {
+        self.files.retain(|file| file.source.path == path);
+        let edits = || self.files.iter().flat_map(|file| &file.findings).flat_map(|finding| &finding.edits);
+        self.headers
+            .retain(|header, _| edits().any(|edit| header.rsplit('/').next().is_some_and(|it| edit.text.contains(it))));
     }
 
     pub fn flags(&self) -> BTreeSet<&'static String> {

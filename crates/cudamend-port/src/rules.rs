@@ -69,10 +69,6 @@ pub(crate) enum Argument {
         keyword: String,
         to: String,
     },
-    /// A call without it needs a person.
-    Wanted {
-        keyword: String,
-    },
 }
 
 /// Breaks that no table describes. Each is a function in `python/patterns.rs` or `python/setup.rs`.
@@ -107,6 +103,9 @@ pub(crate) struct NativeRule {
     pub include: Option<String>,
     /// Beginnings of the names of other headers that bring `include` along.
     pub brought_by: Vec<String>,
+    /// Beginnings of the names of headers, of which a file must include one, and of which it must include none.
+    pub only_with: Vec<String>,
+    pub not_with: Vec<String>,
     /// A file in `headers/`, which is put beside the source.
     pub stand_in: Option<String>,
     /// What a build passes to nvcc in place of edits.
@@ -131,7 +130,6 @@ pub(crate) enum NativePattern {
     DispatchOnType,
     ThcState,
     DoubleAtomicAdd,
-    KernelTemplateElsewhere,
     TextureReference,
 }
 

@@ -53,6 +53,7 @@ fn names_are_resolved_and_the_layout_is_kept() {
         ("if x: from torch._six import inf, PY3", "if x: from math import inf; PY3 = True"),
         ("from torch import _six\nx = _six.string_classes", "x = (str, bytes)"),
         ("import torch._six\nx = torch._six.inf", "import math\nimport torch\nx = math.inf"),
+        ("import torch\nif torch._six.PY3:\n    pass", "import torch\nif True:\n    pass"),
         ("import PIL.Image\nPIL.Image.ANTIALIAS", "import PIL.Image\nPIL.Image.LANCZOS"),
         (
             "from torchvision.transforms import functional_tensor as F\nF.rgb_to_grayscale",

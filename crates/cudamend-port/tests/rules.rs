@@ -15,7 +15,7 @@ fn ported(rule: &Rule, text: &str, version: &Version) -> (Option<String>, Vec<&'
 #[test]
 fn each_rule_turns_its_before_into_its_after_once_and_only_from_its_version() {
     let mut faults = Vec::new();
-    for rule in rules().iter().filter(|rule| rule.file.ends_with(".py")) {
+    for rule in rules() {
         let (edited, found) = ported(rule, &rule.before, &rule.since);
         if edited != rule.after || !found.contains(&&*rule.id) {
             faults.push(format!("{}: {found:?}\n{}", rule.id, edited.unwrap_or_default()));

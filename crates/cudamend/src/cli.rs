@@ -5,8 +5,8 @@ use cudamend_core::host::driver::{KERNEL_COMMAND, PROBE_COMMAND};
 
 use crate::Exit;
 use crate::commands::{
-    check, clean, completions, diff, env, explain, fix, history, install, mcp, plan, probe, run, snapshot, toolkit,
-    undo, verify, why,
+    check, clean, completions, diff, env, explain, fix, history, install, mcp, plan, port, probe, run, snapshot,
+    toolkit, undo, verify, why,
 };
 
 const ENDING: &str = "With no command, cudamend runs `check`.
@@ -42,6 +42,9 @@ enum Command {
     /// Install a framework or a compiled add-on so that it works on this GPU, and prove it
     #[command(after_help = "Example: cudamend install flash-attn --dry-run")]
     Install(install::Args),
+    /// Show the edits that outdated Python, C++ and CUDA sources need for the environment's versions
+    #[command(after_help = "Example: cudamend port models/ops --write")]
+    Port(port::Args),
     /// Take the last repair back
     #[command(after_help = "Example: cudamend undo --python .venv")]
     Undo(undo::Args),
@@ -106,6 +109,7 @@ impl Cli {
             Command::Why(args) => why::run(&args),
             Command::Fix(args) => fix::run(&args),
             Command::Install(args) => install::run(&args),
+            Command::Port(args) => port::run(&args),
             Command::Undo(args) => undo::run(&args),
             Command::History(args) => history::run(&args),
             Command::Clean(args) => clean::run(&args),

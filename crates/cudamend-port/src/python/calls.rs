@@ -80,10 +80,6 @@ impl Examiner<'_> {
                         self.report(rule, call, vec![Edit::new(span(old), to)]);
                     }
                 }
-                Argument::Wanted { keyword } if !is_open && self.keyword(call, keyword).is_none() => {
-                    self.report(rule, call, Vec::new());
-                }
-                Argument::Wanted { .. } => {}
             }
         }
     }

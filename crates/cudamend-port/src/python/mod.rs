@@ -137,24 +137,26 @@ impl<'a> Examiner<'a> {
 
     /// Takes items out of a bracketed list, each with its comma.
     fn removal(&self, items: &[Range<usize>], is_removed: impl Fn(usize) -> bool) -> Vec<Edit> {
-        let last_kept = (0..items.len()).rfind(|&index| !is_removed(index));
-        let remove = |index: usize| {
-            let Range { start, end } = items[index];
-            let rest = &self.text.content[end..];
-            let with_comma = rest.trim_start().strip_prefix(',').map(|after| end + rest.len() - after.len());
-            let has_line = self.text.indentation(start).is_some();
-            match with_comma {
-                _ if !has_line && last_kept.is_some_and(|kept| kept < index) => {
-                    Edit::new(items[index - 1].end..end, "")
-                }
-                Some(end) if self.text.content[end..].starts_with(' ') => Edit::new(
-                    start..self.text.content.len() - self.text.content[end..].trim_start_matches(' ').len(),
-                    "",
-                ),
-                _ => self.text.deletion(start..with_comma.unwrap_or(end)),
+        let (content, mut runs) = (&*self.text.content, Vec::<(usize, usize)>::new());
+        for index in (0..items.len()).filter(|&index| is_removed(index)) {
+            let follows =
+                |last: usize| last + 1 == index && !content[items[last].end..items[index].start].contains('#');
+            match runs.last_mut().filter(|(_, last)| follows(*last)) {
+                Some((_, last)) => *last = index,
+                None => runs.push((index, index)),
+            }
+        }
+        let remove = |(first, last): (usize, usize)| {
+            let (start, end) = (items[first].start, items[last].end);
+            let after_comma = content[end..].trim_start().strip_prefix(',');
+            let ends_list = last + 1 == items.len() && first > 0 && !is_removed(first - 1);
+            match after_comma {
+                _ if ends_list && self.text.indentation(start).is_none() => Edit::new(items[first - 1].end..end, ""),
+                Some(rest) => self.text.deletion(start..content.len() - rest.trim_start_matches(' ').len()),
+                None => self.text.deletion(start..end),
             }
         };
-        (0..items.len()).filter(|&index| is_removed(index)).map(remove).collect()
+        runs.into_iter().map(remove).collect()
     }
 
     fn guarded(&mut self, added: Guards, visit: impl FnOnce(&mut Self)) {
@@ -219,7 +221,13 @@ impl<'a> Visitor<'a> for Examiner<'a> {
                 self.base = outer;
             }
             Stmt::Try(it) => self.guarded(self.guards_of_try(it), |it| visitor::walk_stmt(it, statement)),
-            Stmt::If(it) => self.guarded(self.guards_of_test(&it.test), |it| visitor::walk_stmt(it, statement)),
+            Stmt::If(it) => {
+                self.visit_expr(&it.test);
+                self.guarded(self.guards_of_test(&it.test), |examiner| {
+                    examiner.visit_body(&it.body);
+                    it.elif_else_clauses.iter().for_each(|clause| examiner.visit_elif_else_clause(clause));
+                });
+            }
             _ => {
                 self.statement_patterns(statement);
                 visitor::walk_stmt(self, statement);
@@ -236,7 +244,10 @@ impl<'a> Visitor<'a> for Examiner<'a> {
             Expr::Attribute(_) if !self.guards.attributes && self.attribute(expression) => return,
             Expr::Call(call) if !self.guards.attributes => self.call(call),
             Expr::If(it) => {
-                return self.guarded(self.guards_of_test(&it.test), |it| visitor::walk_expr(it, expression));
+                self.visit_expr(&it.test);
+                let branches =
+                    |examiner: &mut Self| [&it.body, &it.orelse].into_iter().for_each(|it| examiner.visit_expr(it));
+                return self.guarded(self.guards_of_test(&it.test), branches);
             }
             Expr::BoolOp(it) if it.values.iter().any(|value| self.source(value).starts_with("hasattr(")) => {
                 return self.guarded(self.guards_of_test(expression), |it| visitor::walk_expr(it, expression));

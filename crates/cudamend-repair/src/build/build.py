@@ -44,6 +44,42 @@ def compile_side_by_side():
     compiler_class.compile = side_by_side
 
 
+def show_gpus(gpus):
+    # type: (list[list[int]]) -> None
+    """Many a `setup.py` leaves CUDA out unless torch sees a GPU. That script alone is told of the ones to build for."""
+    import types
+
+    import torch
+
+    if torch.cuda.is_available():
+        return
+
+    def properties(device=None):
+        # type: (Any) -> Any
+        major, minor = gpus[device if isinstance(device, int) else 0]
+        return types.SimpleNamespace(major=major, minor=minor, name="sm_{}{}".format(major, minor))
+
+    def answer_setup_script(name, answer):
+        # type: (str, Any) -> None
+        real = getattr(torch.cuda, name)
+
+        def either(*arguments, **options):
+            # type: (Any, Any) -> Any
+            is_script = os.path.basename(sys._getframe(1).f_globals.get("__file__") or "") == "setup.py"
+            return (answer if is_script else real)(*arguments, **options)
+
+        # torch itself uses attributes of some, such as `cache_clear`.
+        vars(either).update({key: getattr(real, key) for key in dir(real) if not key.startswith("__")})
+        setattr(torch.cuda, name, either)
+
+    answer_setup_script("is_available", lambda: True)
+    answer_setup_script("device_count", lambda: len(gpus))
+    answer_setup_script("current_device", lambda: 0)
+    answer_setup_script("get_device_properties", properties)
+    answer_setup_script("get_device_name", lambda device=None: properties(device).name)
+    answer_setup_script("get_device_capability", lambda device=None: (properties(device).major, properties(device).minor))
+
+
 def note_inputs(inputs, scratch):
     # type: (str, str) -> None
     """Writes down each variable and file that the package's own scripts read, for `inputs.rs`."""
@@ -99,6 +135,8 @@ def main():
     backend = importlib.import_module(module)
     for name in filter(None, attribute.split(".")):
         backend = getattr(backend, name)
+    if request["gpus"] and module.startswith("setuptools"):
+        show_gpus(request["gpus"])
     if request["wheels"] is None:
         answer = getattr(backend, "get_requires_for_build_wheel", list)()  # type: list[str]
     else:

@@ -3,6 +3,7 @@
 mod copy;
 mod inputs;
 mod jobs;
+mod porting;
 mod scripts;
 mod setup;
 mod source;
@@ -27,6 +28,7 @@ pub(crate) use self::source::SourceTree;
 use self::toolchain::Readiness;
 use crate::install::Site;
 use crate::needs::meets;
+use crate::port::PortedCopy;
 use crate::proof::Proof;
 use crate::recipe::Recipe;
 use crate::session::Work;
@@ -47,6 +49,7 @@ pub(crate) struct Build {
     jobs: usize,
     /// The compilers to fetch first.
     toolkit: Option<Offer>,
+    ported: PortedCopy,
 }
 
 impl Build {
@@ -62,12 +65,16 @@ impl Build {
         let recipe = Recipe::of(&name).unwrap_or_default();
         let gigabytes = recipe.gigabytes.unwrap_or(GIGABYTES_A_JOB);
         let jobs = jobs::count(site.fixer.host, gigabytes << 30);
-        let mut build = Self { source, title, content, recipe, name, jobs, toolkit: None };
+        let mut build =
+            Self { source, title, content, recipe, name, jobs, toolkit: None, ported: PortedCopy::default() };
         let refusal = match () {
             () if build.source.uses_torch() && site.target.torch.is_none() => {
                 Some("it is compiled against torch, which is not installed: name torch before it".to_owned())
             }
-            () if !build.source.has_cuda() => return Ok(build),
+            () if !build.source.has_cuda() => {
+                build.ported = porting::port(site, &build.source, None, None)?;
+                return Ok(build);
+            }
             () if site.target.gpus.is_empty() => {
                 Some("no GPU is visible to compile for: name one with --gpu".to_owned())
             }
@@ -78,9 +85,11 @@ impl Build {
             () => None,
         };
         refusal.map_or(Ok(()), |reason| Err(RepairError::Declined(reason)))?;
-        if let Readiness::Lacks(request) = toolchain::find(site.fixer, &site.facts, &build.source, build.purpose())? {
-            build.toolkit = Some(site.store.offer(&request)?);
-        }
+        let (cuda, gcc) = match toolchain::find(site.fixer, &site.facts, &build.source, build.purpose())? {
+            Readiness::Ready(toolchain) => (toolchain.release, toolchain.gcc()),
+            Readiness::Lacks(request) => (build.toolkit.insert(site.store.offer(&request)?).entry.cuda, None),
+        };
+        build.ported = porting::port(site, &build.source, Some(cuda), gcc)?;
         Ok(build)
     }
 
@@ -107,7 +116,9 @@ impl Build {
             false => format!("builds {}, which has no CUDA code", self.title),
         };
         let fetching = self.toolkit.iter().map(|offer| Action::fetching(offer, "for the build"));
+        let porting = |line| Action::local(format!("ports the build's own copy, with {line}"));
         fetching
+            .chain(self.ported.summary.iter().map(porting))
             .chain([Action { build_seconds: self.source.has_cuda().then_some(seconds), ..Action::local(summary) }])
             .collect()
     }
@@ -198,7 +209,15 @@ impl Build {
             toolchain.nvcc,
             listed(gpus)
         ));
-        let mut variables = setup::with_compilers(fixer.host, &site.facts, &toolchain, gpus, self.jobs, folder)?;
+        let mut variables = setup::with_compilers(
+            fixer.host,
+            &site.facts,
+            &toolchain,
+            gpus,
+            self.jobs,
+            folder,
+            &self.ported.nvcc_flags,
+        )?;
         let architectures = gpus.iter().map(|gpu| gpu.dotted()).collect::<Vec<_>>().join(";");
         let own = self
             .recipe
@@ -244,9 +263,11 @@ impl Build {
         wheels: Option<&Path>,
     ) -> Result<Vec<String>, RepairError> {
         let (log, answer, source) = (folder.join("log"), folder.join("answer.json"), &self.source);
+        let gpus = site.target.gpus.iter().filter(|_| source.has_cuda() && source.uses_torch());
         let request = serde_json::json!({
             "backend": source.backend, "backend_path": source.backend_path, "wheels": wheels, "answer": answer,
             "inputs": folder.join(inputs::FILE), "scratch": source.scratch.path(),
+            "gpus": Vec::from_iter(gpus.map(|gpu| [gpu.major(), gpu.minor()])),
         });
         let output = std::fs::File::create(&log)?;
         let mut command = site.fixer.host.command(&site.python.executable);
@@ -272,7 +293,16 @@ impl Build {
         let name = Some(self.name.as_str()).filter(|name| !name.is_empty()).unwrap_or("build");
         let kept = site.store.keep_log(name, &text)?;
         work.proofs.push(Proof::of_failed_build(&self.title, &text)?);
-        Err(RepairError::Declined(format!("the build failed ({status}); its log is {}", kept.display())))
+        // Only a file that the compiler has complained of is known to be a part of the build.
+        let is_in_log = |(file, _): &&(String, String)| {
+            let name = file.rsplit('/').next().unwrap_or(file);
+            text.lines().any(|line| {
+                line.contains("error") && [':', '('].iter().any(|end| line.contains(&format!("{name}{end}")))
+            })
+        };
+        let left = self.ported.left.iter().filter(is_in_log).map(|(_, line)| format!("\nneeds a person: {line}"));
+        let left: String = left.collect();
+        Err(RepairError::Declined(format!("the build failed ({status}); its log is {}{left}", kept.display())))
     }
 }
 

@@ -64,6 +64,7 @@ pub fn with_compilers(
     gpus: &[Capability],
     jobs: usize,
     folder: &Path,
+    nvcc_flags: &[String],
 ) -> io::Result<Variables> {
     let (os, mut variables) = (host.os(), toolchain.variables.clone());
     let (bin, real) = (folder.join("bin"), toolchain.nvcc.folder().folder());
@@ -100,7 +101,10 @@ pub fn with_compilers(
     let named = toolchain.host_compiler.as_ref().filter(|it| it.kind != CompilerKind::Msvc).map(|it| it.path.clone());
     let on_path =
         || cxx.iter().filter(|word| !word.ends_with("ccache")).find_map(|word| host.which(host.variables(), word));
+    // From CUDA 13 a kernel template links only into the file that defines it. This flag restores the earlier rule.
+    let linkage = (toolchain.release.major >= 13).then(|| "-static-global-template-stub=false".to_owned());
     let settings = Settings {
+        nvcc_flags: nvcc_flags.iter().cloned().chain(linkage).collect(),
         nvcc: toolchain.nvcc.to_path_buf(),
         ccbin: named.or_else(on_path).filter(|_| !os.is_windows()).map(|path| path.to_path_buf()),
         cc,

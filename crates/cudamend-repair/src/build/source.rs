@@ -17,6 +17,8 @@ use super::scripts::{Scripts, text_of};
 const BYSTANDERS: [&str; 8] =
     ["third_party", "cutlass", "composable_kernel", "test", "tests", "examples", "benchmarks", "docs"];
 
+const ASIDE: [&str; 5] = ["test", "tests", "examples", "benchmarks", "docs"];
+
 pub struct SourceTree {
     /// Holds the source, and later all of the build.
     pub scratch: TempDir,
@@ -39,6 +41,11 @@ pub struct SourceTree {
 pub(super) fn is_compiled_cuda(file: &Path) -> bool {
     file.extension().is_some_and(|it| it == "cu")
         && !file.iter().any(|part| BYSTANDERS.iter().any(|name| part == *name))
+}
+
+/// Whether a file, named from the project's folder, belongs to its tests, examples or documentation.
+pub(super) fn is_aside(file: &Path) -> bool {
+    file.iter().next().is_some_and(|first| ASIDE.iter().any(|name| first == *name))
 }
 
 impl SourceTree {

@@ -127,6 +127,11 @@ fn for_own_use(fixer: &Fixer, facts: &Facts, source: &SourceTree) -> Result<Read
 }
 
 impl Toolchain {
+    /// The host compiler's major version, if it is known to be gcc.
+    pub fn gcc(&self) -> Option<u32> {
+        self.host_compiler.as_ref().filter(|compiler| compiler.kind == CompilerKind::Gcc)?.version
+    }
+
     fn use_gcc(&mut self, path: HostPath) {
         self.variables.set("CC", path.as_os_str());
         self.variables.set("CXX", path.folder().join("g++").as_os_str());

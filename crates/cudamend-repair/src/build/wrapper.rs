@@ -27,6 +27,8 @@ pub struct Settings {
     pub gpus: Vec<Capability>,
     /// The least C++ standard that torch's headers accept.
     pub standard: Option<u32>,
+    /// What outdated sources need. Each `--pre-include` goes to the C++ compiler too.
+    pub nvcc_flags: Vec<String>,
     pub jobs: usize,
     pub folder: PathBuf,
 }
@@ -40,8 +42,8 @@ pub fn run_as_compiler() -> Option<ExitCode> {
     let texts: Vec<_> = words.iter().map(|word| word.to_string_lossy().into_owned()).collect();
     let (program, changed) = match name.as_str() {
         "nvcc" => (vec![settings.nvcc.to_string_lossy().into_owned()], for_nvcc(&texts, &settings)),
-        "cc" => (settings.cc.clone(), with_standard(texts.clone(), settings.standard)),
-        "c++" => (settings.cxx.clone(), with_standard(texts.clone(), settings.standard)),
+        "cc" => (settings.cc.clone(), for_host(&texts, &settings)),
+        "c++" => (settings.cxx.clone(), for_host(&texts, &settings)),
         _ => return None,
     };
     // What passes through unchanged keeps its bytes.
@@ -139,12 +141,27 @@ fn architecture_for(gpu: Capability, asked: &[Architecture]) -> Architecture {
     asked.iter().filter(runs).max().or(asked.first().filter(|_| is_special)).copied().unwrap_or((gpu, None))
 }
 
+fn for_host(given: &[String], settings: &Settings) -> Vec<String> {
+    let is_cpp = given.iter().any(|word| is_source(word) && !word.ends_with(".c"));
+    let headers = settings.nvcc_flags.iter().filter_map(|flag| flag.strip_prefix("--pre-include=")).filter(|_| is_cpp);
+    let mut words = with_standard(given.to_vec(), settings.standard);
+    words.extend(headers.flat_map(|header| ["-include", header]).map(str::to_owned));
+    words
+}
+
 fn for_nvcc(given: &[String], settings: &Settings) -> Vec<String> {
     let has = |names: &[&str]| given.iter().any(|word| names.contains(&word.as_str()));
     if !given.iter().any(|word| is_source(word) || word.ends_with(".o") || word.ends_with(".obj")) {
         return given.to_vec();
     }
     let mut words = with_standard(given.to_vec(), settings.standard);
+    let is_given = |flag: &String| {
+        let name = flag.trim_start_matches('-').split('=').next().filter(|&name| name != "pre-include");
+        name.is_some_and(|name| given.iter().any(|word| word.contains(name)))
+    };
+    if given.iter().any(|word| is_source(word) && !word.ends_with(".c")) {
+        words.extend(settings.nvcc_flags.iter().filter(|flag| !is_given(flag)).cloned());
+    }
     if let Some(ccbin) = &settings.ccbin {
         take_option(&mut words, &["-ccbin", "--compiler-bindir"]);
         words.extend(["-ccbin".to_owned(), ccbin.to_string_lossy().into_owned()]);

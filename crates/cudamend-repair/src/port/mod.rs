@@ -61,25 +61,33 @@ pub(crate) struct PortedCopy {
     /// One line for each rule that was applied.
     pub summary: Vec<String>,
     pub nvcc_flags: Vec<String>,
-    /// "file:line: what broke; what to do", for C++ and CUDA that no edit cures.
-    pub left: Vec<String>,
+    /// The C++ and CUDA files that no edit cures, each with "file:line: what broke; what to do".
+    pub left: Vec<(String, String)>,
 }
 
-fn left_to_a_person(port: &Port) -> Vec<String> {
+fn left_to_a_person(port: &Port) -> Vec<(String, String)> {
     let native = port.files.iter().filter(|file| Language::of(&file.source.path) == Some(Language::Native));
     let lines = native.flat_map(|file| {
         let first = file.findings.iter().find(|finding| finding.needs_person());
         first.map(|it| {
             let advice = it.rule.advice.as_deref().unwrap_or_default();
-            format!("{}:{}: {}; {advice}", file.source.path, it.lines.start(), it.rule.summary)
+            (
+                file.source.path.clone(),
+                format!("{}:{}: {}; {advice}", file.source.path, it.lines.start(), it.rule.summary),
+            )
         })
     });
     lines.collect()
 }
 
-/// Edits the files under `folder`, which must be a copy of ours.
-pub(crate) fn port_in_place(folder: &Path, versions: &Versions, audience: Audience) -> io::Result<PortedCopy> {
-    let sources = read_sources(folder, source_files(folder)?)?;
+/// Edits the wanted files under `folder`, which must be a copy of ours.
+pub(crate) fn port_in_place(
+    folder: &Path,
+    is_wanted: &dyn Fn(&Path) -> bool,
+    versions: &Versions,
+    audience: Audience,
+) -> io::Result<PortedCopy> {
+    let sources = read_sources(folder, source_files(folder)?.into_iter().filter(|path| is_wanted(path)))?;
     let port = port(&sources, versions, audience);
     for (path, before, after) in port.changes() {
         let path = folder.join(path);
@@ -95,7 +103,7 @@ pub(crate) fn port_in_place(folder: &Path, versions: &Versions, audience: Audien
 
 /// Ports a copy made by [`copy_for_build`](crate::copy_for_build), for a build by another tool. Returns what changed.
 pub fn port_copy(host: &dyn Host, python: &Python, folder: &Path) -> io::Result<Vec<String>> {
-    Ok(port_in_place(folder, &versions_in(host, python), Audience::Maintainer)?.summary)
+    Ok(port_in_place(folder, &|_| true, &versions_in(host, python), Audience::Maintainer)?.summary)
 }
 
 #[cfg(all(test, unix))]

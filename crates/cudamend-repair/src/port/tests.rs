@@ -156,3 +156,15 @@ assert F.hflip([1, 2]) == [2, 1] and StepLR(1, verbose=True).optimizer == 1
     bench.undo();
     assert_eq!(bench.contents(), before);
 }
+
+#[test]
+fn an_extension_that_compiles_at_first_use_is_given_a_ported_copy() {
+    let bench = Bench::new();
+    let script = "from torch.utils.cpp_extension import load
+assert load('op', ['app/op.cu'], build_directory='env/built') == 'TORCH_CHECK(1);'";
+    let (module, kernel) =
+        (bench.write("app/op.py".as_ref(), script), bench.write("app/op.cu".as_ref(), "AT_CHECK(1);"));
+    bench.apply(&bench.porting(&module, 2).unwrap());
+    assert!(bench.runs("import app.op"));
+    assert_eq!(std::fs::read_to_string(kernel).unwrap(), "AT_CHECK(1);");
+}

@@ -11,6 +11,7 @@ pub mod history;
 pub mod install;
 pub mod mcp;
 pub mod plan;
+pub mod port;
 pub mod probe;
 pub mod project;
 pub mod run;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{NOTICE, cell};
 use crate::commands::{
-    clean, diff, explain, fix, history, install, plan, project, snapshot, toolkit, undo, verify, why,
+    clean, diff, explain, fix, history, install, plan, port, project, snapshot, toolkit, undo, verify, why,
 };
 use crate::report::Report;
 
@@ -67,6 +67,7 @@ pub fn page() -> String {
         "cudamend explain" explain::Document,
         "cudamend fix" fix::Document,
         "cudamend install" install::Document,
+        "cudamend port" port::Document,
         "cudamend undo" undo::Document,
         "cudamend history" history::Document,
         "cudamend clean" clean::Document,

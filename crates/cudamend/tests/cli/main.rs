@@ -11,6 +11,7 @@ mod mcp;
 mod numba;
 mod outputs;
 mod plan;
+mod port;
 mod processes;
 mod project;
 mod repair;

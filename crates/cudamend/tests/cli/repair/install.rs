@@ -199,6 +199,21 @@ fn a_kept_wheel_serves_only_while_all_that_its_build_read_is_the_same() {
 }
 
 #[test]
+fn an_outdated_source_is_ported_in_the_builds_copy_and_what_is_left_is_named() {
+    let shop = Shop::with_torch();
+    shop.install_nvcc("12.4");
+    let folder = shop.source("kernels", "1.0");
+    let kernel = std::fs::read_to_string(folder.join("kernel.cu")).unwrap();
+    let append = |text: &str| std::fs::write(folder.join("kernel.cu"), format!("{kernel}\n{text}\n")).unwrap();
+    append("enum { TORCH_CHECK = 1 };\nchar outdated[AT_CHECK];");
+    let before = tree(&folder);
+    install(&shop, &folder).ends_with(0).says("1 place: torch 1.5 removed `AT_CHECK`");
+    assert_eq!(tree(&folder), before);
+    append("texture<float, 1> image;");
+    install(&shop, &folder).ends_with(1).says("needs a person: kernel.cu:").says("cudaTextureObject_t");
+}
+
+#[test]
 fn a_failed_build_keeps_its_log_and_names_its_cause() {
     let shop = Shop::with_torch();
     shop.install_nvcc("12.4");

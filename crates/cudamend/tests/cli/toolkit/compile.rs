@@ -13,6 +13,12 @@ int main() {
     std::printf("%d.%d", __CUDACC_VER_MAJOR__, __CUDACC_VER_MINOR__);
 }
 "#;
+const OUTDATED: &str = "#include <cuda_runtime.h>
+#if __CUDA_ARCH__ < 600
+static __device__ double atomicAdd(double *address, double value) { return *address += value; }
+#endif
+__global__ void sum(double *total) { atomicAdd(total, DBL_EPSILON); }
+";
 const PROJECT: &str = "
 cmake_minimum_required(VERSION 3.18)
 set(CMAKE_CUDA_ARCHITECTURES 80)
@@ -42,6 +48,13 @@ fn nvcc_compiles_and_links_a_program_and_cmake_builds_with_it() {
     cudamend("toolkit install 12.4 --only nvcc --yes").says("EULA").says("CUDA 12.4 is installed");
     cudamend("run --toolkit 12.4 -- nvcc -arch=sm_80 sine.cu -o sine");
     assert_eq!(sandbox.command(sandbox.path("sine")).ends_with(0).stdout, "12.4");
+
+    sandbox.write("old/sum.cu", OUTDATED);
+    let compile = "run --toolkit 12.4 -- nvcc -arch=sm_80 -c old/sum.cu";
+    let mut unported = sandbox.cudamend(&Vec::from_iter(compile.split(' ')));
+    assert!(!unported.env("CUDAMEND_HOME", sandbox.path("my store")).output().unwrap().status.success());
+    cudamend("port old --write").says("atomicAdd");
+    cudamend(compile);
 
     cudamend("run --toolkit 12.4 -- cmake -S . -B build").says("NVIDIA 12.4");
     cudamend("run --toolkit 12.4 -- cmake --build build");
