@@ -77,7 +77,9 @@ def show_gpus(gpus):
     answer_setup_script("current_device", lambda: 0)
     answer_setup_script("get_device_properties", properties)
     answer_setup_script("get_device_name", lambda device=None: properties(device).name)
-    answer_setup_script("get_device_capability", lambda device=None: (properties(device).major, properties(device).minor))
+    answer_setup_script(
+        "get_device_capability", lambda device=None: (properties(device).major, properties(device).minor)
+    )
 
 
 def note_inputs(inputs, scratch):
@@ -85,7 +87,6 @@ def note_inputs(inputs, scratch):
     """Writes down each variable and file that the package's own scripts read, for `inputs.rs`."""
     descriptor = os.open(inputs, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
     tools = os.path.realpath(os.path.dirname(inputs))
-    pythons = tuple(os.path.realpath(prefix) + os.sep for prefix in (sys.prefix, sys.base_prefix))
     # These only pass a request on: `os.getenv`, `Mapping.get`, `Path.read_text`, `shutil.copy`.
     helpers = ("os", "_collections_abc", "collections.abc", "pathlib", "shutil", "codecs", __name__)
 
@@ -106,6 +107,8 @@ def note_inputs(inputs, scratch):
         # type: (str) -> None
         os.write(descriptor, os.fsencode(line + "\n"))
 
+    for folder in [sys.prefix, sys.base_prefix] + [folder for folder in sys.path if folder.endswith("-packages")]:
+        note("python " + folder)
     look_up = type(os.environ).__getitem__
 
     def noting_look_up(self, name):
@@ -118,7 +121,7 @@ def note_inputs(inputs, scratch):
         # type: (str, Any) -> None
         if event == "open" and not isinstance(arguments[0], int) and is_asked_by_package():
             path = os.path.realpath(os.fsdecode(arguments[0]))
-            if not arguments[2] & os.O_WRONLY and not path.startswith(pythons):
+            if not arguments[2] & os.O_WRONLY:
                 note("path " + path)
 
     setattr(type(os.environ), "__getitem__", noting_look_up)  # noqa: B010 (mypy forbids assigning to a method)

@@ -7,7 +7,8 @@ use cudamend_core::Variables;
 
 use crate::install::Site;
 
-/// In the build's folder. `build.py` and the compiler wrapper append a line `variable NAME` or `path PATH` for each input.
+/// In the build's folder. `build.py` and the compiler wrapper append a line `variable NAME` or `path PATH` for each input,
+/// and `python PATH` for each folder of the interpreter and its packages.
 pub const FILE: &str = "inputs";
 
 /// Variables that compilers and build backends read, whatever a package's scripts say.
@@ -51,6 +52,7 @@ pub(crate) fn settings_of(variables: &Variables, names: &BTreeSet<String>) -> St
 
 pub struct Inputs {
     pub variables: BTreeSet<String>,
+    /// The files and folders outside Python's own.
     paths: BTreeSet<PathBuf>,
 }
 
@@ -62,16 +64,17 @@ impl Inputs {
         let mut variables = named;
         variables.extend(noted("variable ").chain(ALWAYS_READ).map(str::to_owned));
         variables.retain(|name| !WITHOUT_EFFECT.contains(&name.as_str()));
-        Self { variables, paths: noted("path ").filter_map(|path| Path::new(path).canonicalize().ok()).collect() }
+        let real = |kind| noted(kind).filter_map(|path| Path::new(path).canonicalize().ok());
+        let pythons: Vec<_> = real("python ").collect();
+        let paths = real("path ").filter(|path| !pythons.iter().any(|folder| path.starts_with(folder))).collect();
+        Self { variables, paths }
     }
 
     /// A file or folder that the build read, and that belongs to neither its copy, the environment, a toolkit nor the system.
     pub fn foreign_path(&self, site: &Site, scratch: &Path) -> Option<&PathBuf> {
         let toolkits = site.facts.toolkits.iter().filter_map(|toolkit| Some(toolkit.nvcc.as_ref()?.folder().folder()));
-        let known =
-            toolkits.chain([site.python.prefix.clone(), site.python.site.clone()]).map(|path| path.to_path_buf());
-        let known =
-            known.chain([scratch, site.store.root()].map(Path::to_owned)).chain(SYSTEM_FOLDERS.map(PathBuf::from));
+        let own = [scratch, site.store.root()].map(Path::to_owned).into_iter().chain(SYSTEM_FOLDERS.map(PathBuf::from));
+        let known = toolkits.map(|path| path.to_path_buf()).chain(own);
         let known: Vec<_> = known.filter_map(|folder| folder.canonicalize().ok()).collect();
         self.paths.iter().find(|path| !known.iter().any(|folder| path.starts_with(folder)))
     }

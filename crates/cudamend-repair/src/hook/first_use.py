@@ -1,4 +1,4 @@
-"""Has `torch.utils.cpp_extension.load` compile ported copies of outdated sources. The project's files stay as they are."""
+"""Has `torch.utils.cpp_extension.load` compile ported copies of outdated sources, whose files stay as they are."""
 
 import functools
 import inspect

@@ -152,7 +152,7 @@ def build_wheel(folder, **_):
     stem, lib = "NAME-VERSION", torch.__path__[0] + "/lib"
     if os.environ.get("FORCE_CUDA") == "1":
         targets = ["-gencode=arch=compute_{0},code=sm_{0}".format(sm) for sm in (70, 80, 90)]
-        subprocess.check_call([os.environ["CUDA_HOME"] + "/bin/nvcc", "-c", "kernel.cu", "-std=c++17"] + targets)
+        subprocess.check_call([os.environ["CUDA_HOME"] + "/bin/nvcc", "-c", "kernel.cu", "-std=c++17", "-I" + os.path.dirname(os.__file__)] + targets)
     symbol = "_ZN3c105api{}Ev".format(torch.version.__version__.replace(".", "")[:2])
     open("module.c", "w").write("void {0}(); void go() {{ {0}(); }}".format(symbol))
     objects = [name for name in os.listdir() if name.endswith(".o")]
