@@ -117,6 +117,9 @@ impl PortedFile<'_> {
     }
 }
 
+/// A file to write: its path, what it holds now if it exists, and what it is to hold.
+pub type FileChange<'a> = (&'a str, Option<&'a [u8]>, Vec<u8>);
+
 pub struct Port<'a> {
     pub files: Vec<PortedFile<'a>>,
     /// The stand-in headers that the edits include, by their paths beside those files.
@@ -146,8 +149,7 @@ impl Port<'_> {
         self.files.iter().flat_map(|file| &file.findings)
     }
 
-    /// Each file to write: its path, what it holds now if it exists, and what it is to hold.
-    pub fn changes(&self) -> Vec<(&str, Option<&[u8]>, Vec<u8>)> {
+    pub fn changes(&self) -> Vec<FileChange<'_>> {
         let edited = self.files.iter().filter_map(|it| Some((&*it.source.path, Some(&*it.source.bytes), it.edited()?)));
         edited.chain(self.headers.iter().map(|(path, text)| (&**path, None, text.as_bytes().to_vec()))).collect()
     }

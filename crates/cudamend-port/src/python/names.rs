@@ -23,6 +23,9 @@ impl<'v> Value<'v> {
     }
 }
 
+/// A statement that binds a name: the module to import from, if any, and the rest of its text.
+type Binding = (Option<String>, String);
+
 /// What the rules say of one qualified name.
 struct Verdict {
     rule: &'static Rule,
@@ -35,7 +38,7 @@ fn dotted(module: &str, path: &str) -> String {
     [module, path].join(".").trim_end_matches('.').to_owned()
 }
 
-fn import_as(qualified: &str, local: &str) -> (Option<String>, String) {
+fn import_as(qualified: &str, local: &str) -> Binding {
     let (module, name) = qualified.rsplit_once('.').map_or((None, qualified), |(module, name)| (Some(module), name));
     (module.map(str::to_owned), if name == local { name.to_owned() } else { format!("{name} as {local}") })
 }
@@ -140,8 +143,8 @@ impl Examiner<'_> {
         }
     }
 
-    /// The statement that binds `local` to a rule's value: the module to import from, if any, and the rest.
-    fn binding(&self, value: &str, local: &str) -> Option<(Option<String>, String)> {
+    /// The statement that binds `local` to a rule's value.
+    fn binding(&self, value: &str, local: &str) -> Option<Binding> {
         Some(match Value::parse(value)? {
             Value::Expression(text) => {
                 (None, format!("{local} = {}", Some(text).filter(|it| self.is_plain_expression(it))?))
@@ -186,7 +189,7 @@ impl Examiner<'_> {
     }
 
     /// Takes the names at the positions in `moved` out of the statement, and adds their new bindings after it.
-    fn rewritten(&self, statement: &StmtImportFrom, moved: &[(usize, Option<(Option<String>, String)>)]) -> Vec<Edit> {
+    fn rewritten(&self, statement: &StmtImportFrom, moved: &[(usize, Option<Binding>)]) -> Vec<Edit> {
         let bindings = || moved.iter().filter_map(|(_, binding)| binding.as_ref());
         let is_whole = moved.len() == statement.names.len();
         let keeps_name = |((_, name), alias): (&(_, String), &Alias)| name == self.source(alias);
