@@ -147,7 +147,7 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
 
     let wanted = Wanted::of(&case, &nearest, &reviser);
     let is_changed = |name: &str| reviser.changes.iter().any(|change| change.name == name);
-    let pinned = case.resolution.needs.iter().filter(|need| !need.is_constraint && need.is_pin());
+    let pinned = case.resolution.needs.iter().filter(|need| !need.is_constraint && need.is_pin() && need.name != "pip");
     let kept = distinct(pinned.map(|need| pip_name(need).to_owned()).filter(|name| !is_changed(name)));
     let selection = nearest.selection.clone().with_others(wanted.beside(&nearest));
     let (changes, cautions) = (reviser.changes, distinct(reviser.cautions));

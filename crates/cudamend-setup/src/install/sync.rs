@@ -118,7 +118,8 @@ impl Run<'_, '_> {
         let mut has_news = false;
         for source in sources {
             let title = source.title(&self.setup.resolver.root);
-            if !self.attempted.insert(title.clone()) && source.place != Place::Index {
+            let is_first_try = self.attempted.insert(title.clone());
+            if !is_first_try && source.place != Place::Index {
                 continue;
             }
             self.step(&format!("building {title}"));
@@ -131,8 +132,10 @@ impl Run<'_, '_> {
                         cause.lines().next().unwrap_or_default()
                     ));
                 }
-                Err(error) if is_of_build(&error) && self.take_wheel_instead(plan, source)? => {
-                    self.step(&format!("{title} did not build, so the nearest release with a wheel takes its place"));
+                Err(error) if is_of_build(&error) && is_first_try && self.take_wheel_instead(plan, source)? => {
+                    self.cures.moves.push(format!(
+                        "{title} did not build, so the nearest release with a wheel has taken its place"
+                    ));
                     site.take_failed_builds();
                     return Ok(true);
                 }

@@ -36,8 +36,8 @@ impl Resolver<'_> {
                 || self.supply_wheels(&lacking, request, mending)?
                 || self.meet_floors(&conflict, mending)
                 || self.go_past_date(&conflict, request)
-                || self.loosen_condas(&conflict, mending)
                 || self.follow_moves(&conflict, request, mending)?
+                || self.loosen_condas(&conflict, mending)
                 || self.keep_last_pins(&conflict, mending)
                 || self.prefer_entry_file(&conflict, mending)
                 || self.assume());
