@@ -232,6 +232,11 @@ impl Need {
         self.written.is_editable_in_place()
     }
 
+    /// Whether an import implies it, and no line states it.
+    pub fn is_implied(&self) -> bool {
+        self.written.text.is_empty()
+    }
+
     /// Whether it names one version or one series.
     pub fn is_pin(&self) -> bool {
         let pins = |operator| matches!(operator, Operator::Equal | Operator::EqualStar | Operator::ExactEqual);

@@ -16,5 +16,5 @@ pub use date::{AsOf, Dating};
 pub use error::SetupError;
 pub use install::{Destination, Failure, Outcome, ProjectProof, Proposed, Setup};
 pub use plan::{Package, Plan};
-pub use resolve::{Installed, Resolver};
+pub use resolve::{Installed, Resolver, imply_requirements};
 pub use tools::Tools;

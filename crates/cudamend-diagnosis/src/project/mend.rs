@@ -83,7 +83,9 @@ fn after(
     edits: &[FileEdit],
     changes: &[Change],
 ) -> Option<(BTreeMap<String, String>, Vec<Finding>)> {
-    let edited = project.edited(edits).ok()?;
+    let mut edited = project.edited(edits).ok()?;
+    let implied = project.needs().filter(|need| need.is_implied());
+    edited.imply(implied.map(|need| (need.name.clone(), need.range.clone(), need.location().clone())).collect());
     let case = Case::new(&edited, setting);
     Some((pins_of(&case, changes), errors(&case)))
 }

@@ -67,6 +67,8 @@ pub struct Resolving {
     pub moves: BTreeMap<String, (pep440_rs::Version, String)>,
     /// Whether uv will be asked, so that the plan need not act on an assumed version.
     pub asks_uv: bool,
+    /// Whether a Dockerfile's set is installed on this machine, which lacks what an unknown image holds.
+    pub is_outside_image: bool,
 }
 
 /// A package that matters to the GPU, as the project's installer would take it.

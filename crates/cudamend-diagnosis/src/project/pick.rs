@@ -158,7 +158,8 @@ impl<'p> Resolution<'p> {
     /// The frameworks that the project means to run on the GPU, torch first. Others are often there for the CPU.
     pub fn frameworks(&self) -> Vec<&Pick<'p>> {
         let named = |pick: &&Pick| {
-            pick.is_framework() && (pick.name == "torch" || pick.need.is_some_and(|need| !need.is_constraint))
+            let is_for_gpu = ["torch", "tensorflow"].contains(&&*pick.name) || pick.name.contains("-gpu");
+            pick.is_framework() && (is_for_gpu || pick.need.is_some_and(|need| !need.is_constraint))
         };
         let all: Vec<_> = self.picks.iter().filter(named).collect();
         let asks_for_gpu = |pick: &Pick| match pick.name.as_str() {

@@ -93,6 +93,7 @@ fn in_image(project: &Project) -> Vec<Pick<'_>> {
 fn with_python<'p>(project: &'p Project, setting: &Setting, python: u32) -> Resolution<'p> {
     let mut resolution =
         Resolution { python, picks: in_image(project), obstacles: Vec::new(), needs: Vec::new(), outdates_lock: None };
+    resolution.picks.retain(|pick| pick.via != Via::Unknown || !setting.resolving.is_outside_image);
     let Some(markers) = markers(setting.machine.platform, &Version::new(&[3, python, 99])) else { return resolution };
     for step in &project.steps {
         resolution = StepReader::new(project, step, setting, &markers, &resolution).read();

@@ -91,6 +91,19 @@ impl Project {
         Self::read_with(&self.root, &self.entry, parts, &self.environment.0)
     }
 
+    /// Adds requirements that no line states, as a last step. Each comes with the import that implies it.
+    pub fn imply(&mut self, requirements: Vec<(String, pep440_rs::VersionSpecifiers, Location)>) {
+        let need = |(name, range, location)| {
+            let (text, offsets, token) = Default::default();
+            let written = Written { text, location, file: 0, offsets, token, is_editable: false };
+            let spelling = crate::model::Spelling::Text { name_end: 0, version_end: 0, item: crate::model::Item::Line };
+            crate::Need { range, ..need::plain(name, written, spelling) }
+        };
+        let step = Step { needs: requirements.into_iter().map(need).collect(), ..Step::default() };
+        let image = self.steps.last().and_then(|last| last.image.clone());
+        self.steps.extend((!step.needs.is_empty()).then_some(Step { image, ..step }));
+    }
+
     /// The project as it would be after these edits.
     pub fn edited(&self, edits: &[FileEdit]) -> Result<Self, ReadError> {
         Reader::new(&self.root, &self.entry, &self.parts, &self.environment.0, edits).read()

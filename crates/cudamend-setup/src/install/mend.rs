@@ -108,7 +108,7 @@ impl Run<'_, '_> {
         let Some(module) = failure.missing_module().filter(is_absent) else { return Ok(None) };
         let (before, reason) =
             (resolver.checkpoint(), format!("{} needs `{module}`, which is not declared", failure.subject));
-        if !self.cures.tried.insert(module.to_owned()) || !resolver.add_provider(module, reason, None) {
+        if !self.cures.tried.insert(module.to_owned()) || !resolver.add_provider(module, reason) {
             return Ok(None);
         }
         match resolver.resolve() {

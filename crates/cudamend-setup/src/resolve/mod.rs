@@ -24,6 +24,7 @@ use jiff::Timestamp;
 use pep440_rs::Version;
 
 pub(crate) use self::imports::Addition;
+pub use self::imports::imply_requirements;
 pub(crate) use self::sources::applying;
 use crate::source::{Source, SourceFiles};
 use crate::{Plan, SetupError, Tools};
@@ -263,7 +264,7 @@ impl<'a> Resolver<'a> {
                 Answer::NoSolution(conflict) => self.ease(conflict, &request, &mending)?,
                 Answer::Resolved(set) => {
                     last = Some((request.clone(), set.clone()));
-                    let has_news = self.add_undeclared(&set, &sources)
+                    let has_news = self.add_undeclared(&set, &sources, &mending.wanted)
                         || self.note_versions(&set, &mending)
                         || self.prefer_wheels(&set, &request, &mending)?;
                     if !has_news {

@@ -4,8 +4,8 @@ use cudamend_core::listed;
 use cudamend_diagnosis::project::{Basis, Change, Mending};
 use cudamend_installer::{ResolveRequest, ResolvedPackage, ResolvedSet};
 
-use super::Resolver;
 use super::request::ALWAYS_TODAYS;
+use super::{Addition, Resolver};
 use crate::date::day_of;
 use crate::source::Source;
 use crate::{Package, Plan, SetupError};
@@ -85,7 +85,9 @@ impl Resolver<'_> {
             let published = package.published().map(|time| day_of(time).to_string());
             Package { name: name.to_owned(), version: package.version.to_string(), basis, published }
         };
-        let added = self.additions.iter().map(|addition| Change {
+        let implied = self.project.needs().filter(|need| need.is_implied() && set.get(&need.name).is_some());
+        let implied = implied.map(|need| Addition::of_import(need.name.clone(), String::new(), need.location()));
+        let added = implied.chain(self.additions.iter().cloned()).map(|addition| Change {
             name: addition.name.clone(),
             from: None,
             to: Some(set.get(&addition.name).map_or("from git".to_owned(), |package| package.version.to_string())),

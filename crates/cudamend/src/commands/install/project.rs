@@ -10,7 +10,7 @@ use cudamend_diagnosis::project::{Change, Opened, Setting};
 use cudamend_inventory::facts::PythonKind;
 use cudamend_inventory::read::python;
 use cudamend_packages::Subject;
-use cudamend_project::{Manager, survey};
+use cudamend_project::{Manager, Survey};
 use cudamend_repair::NewEnvironment;
 use cudamend_setup::{Dating, Destination, Outcome, Package, Plan, ProjectProof, Resolver, Setup, SetupError, Tools};
 use schemars::JsonSchema;
@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use super::{Args, Status, verdict};
 use crate::commands::fix::write_actions;
-use crate::commands::project::resolving::{Date, use_pythons_here, write_moves};
+use crate::commands::project::resolving::{Date, read_sources, use_pythons_here, write_moves};
 use crate::commands::project::write::{self, Prepared};
 use crate::commands::project::{write_header, write_list};
 use crate::machine::Description;
@@ -90,6 +90,7 @@ struct Installation<'a> {
     host: LiveHost,
     subject: Subject,
     opened: Opened,
+    survey: Survey,
     dating: Dating,
     setting: Setting,
     destination: Destination,
@@ -158,9 +159,11 @@ impl<'a> Installation<'a> {
             );
             setting.machine.python = Some(Version::new(&[3, python.version.minor()]));
         }
-        let (opened, dating) = args.project.open(&mut setting)?;
+        let (mut opened, dating) = args.project.open(&mut setting)?;
+        let survey = read_sources(&mut opened.project);
+        setting.resolving.is_outside_image = true;
         use_pythons_here(&mut setting, &opened.project);
-        Ok(Self { args, host, subject, opened, dating, setting, destination })
+        Ok(Self { args, host, subject, opened, survey, dating, setting, destination })
     }
 
     /// Gives how many of the additions the plan has shown.
@@ -168,8 +171,8 @@ impl<'a> Installation<'a> {
         let (change, project, progress) = (&self.args.change, &self.opened.project, progress::on_stderr());
         progress.step(&format!("resolving {} with uv, {}", self.opened.title(), self.dating));
         let (survey, tools) =
-            (survey(project), Tools::find(&self.host, &project.root, change.consent.offline, &*progress)?);
-        let resolver = Resolver::new(&self.host, (project, &survey), &self.setting, &tools, &*progress);
+            (&self.survey, Tools::find(&self.host, &project.root, change.consent.offline, &*progress)?);
+        let resolver = Resolver::new(&self.host, (project, survey), &self.setting, &tools, &*progress);
         let mut setup = Setup {
             host: &self.host,
             subject: &self.subject,

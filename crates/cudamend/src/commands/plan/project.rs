@@ -7,14 +7,14 @@ use cudamend_core::requirement::parse_requirement;
 use cudamend_core::{Finding, Platform, Version, listed};
 use cudamend_diagnosis::project::{Assessment, Change, Mending, Setting, assess, mend};
 use cudamend_plan::{Impasse, Selection};
-use cudamend_project::{Manager, Project, survey};
+use cudamend_project::{Manager, Project, Survey};
 use cudamend_setup::{Dating, Package, Plan, Resolver, SetupError, Tools};
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::project_lines::ProjectLines;
 use super::{Args, Format, write_lines};
-use crate::commands::project::resolving::{Date, use_pythons_here, write_moves};
+use crate::commands::project::resolving::{Date, read_sources, use_pythons_here, write_moves};
 use crate::commands::project::{write, write_cautions, write_changes, write_header, write_impasse, write_list};
 use crate::report::text;
 use crate::terminal::{self, BAD, BOLD, DIM, GOOD, Page};
@@ -80,7 +80,12 @@ fn unconfirmed(why: &str, output: Vec<String>) -> Confirmation {
 }
 
 impl Answer {
-    fn find(args: &Args, project: &Project, setting: &Setting, dating: &Dating) -> anyhow::Result<Self> {
+    fn find(
+        args: &Args,
+        (project, survey): (&Project, &Survey),
+        setting: &Setting,
+        dating: &Dating,
+    ) -> anyhow::Result<Self> {
         let from_tables = |confirmation| {
             mend(project, setting)
                 .map_or_else(Self::Impasse, |mending| Self::FromTables(Box::new(mending), confirmation))
@@ -91,7 +96,7 @@ impl Answer {
         let (host, progress) = (LiveHost::current(), progress::on_stderr());
         progress.step(&format!("resolving with uv, {dating}"));
         let resolved = Tools::find(&host, &project.root, false, &*progress)
-            .and_then(|tools| Resolver::new(&host, (project, &survey(project)), setting, &tools, &*progress).resolve());
+            .and_then(|tools| Resolver::new(&host, (project, survey), setting, &tools, &*progress).resolve());
         let lines = |error: &SetupError| error.to_string().lines().map(str::to_owned).collect();
         Ok(match resolved {
             Ok(plan) => Self::Resolved(Box::new(plan)),
@@ -186,7 +191,8 @@ fn document(
 
 pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
     let mut setting = args.setting(format)?;
-    let (opened, dating) = args.project.open(&mut setting)?;
+    let (mut opened, dating) = args.project.open(&mut setting)?;
+    let survey = read_sources(&mut opened.project);
     let project = &opened.project;
     if args.snapshot.is_none() && setting.machine.platform == Platform::CURRENT && format != Format::Dockerfile {
         use_pythons_here(&mut setting, project);
@@ -194,7 +200,7 @@ pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
     if args.write {
         write::require_settled(&project.root)?;
     }
-    let answer = Answer::find(args, project, &setting, &dating)?;
+    let answer = Answer::find(args, (project, &survey), &setting, &dating)?;
     let mut document = document(args, &setting, format, &dating, &answer, assess(project, &setting));
     let mut page = Page::default();
     write_header(&mut page, &setting, &opened, &dating, &document.python_version);

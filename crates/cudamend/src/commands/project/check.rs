@@ -12,7 +12,7 @@ use cudamend_setup::Dating;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::resolving::{Date, use_pythons_here};
+use super::resolving::{Date, read_sources, use_pythons_here};
 use super::{ProjectArgs, github, write_changes, write_header, write_list};
 use crate::Exit;
 use crate::machine::Description;
@@ -65,7 +65,11 @@ pub struct Request<'a> {
 impl Request<'_> {
     pub fn run(&self, json: bool, is_for_github: bool) -> anyhow::Result<Exit> {
         let mut setting = self.description.setting(self.hardware, self.snapshot, self.purpose)?;
-        let (opened, dating) = self.project.open(&mut setting)?;
+        let (mut opened, dating) = self.project.open(&mut setting)?;
+        // The sources are read only where they are all that there is to judge.
+        if opened.project.steps.is_empty() {
+            read_sources(&mut opened.project);
+        }
         if self.snapshot.is_none() && setting.machine.platform == Platform::CURRENT {
             use_pythons_here(&mut setting, &opened.project);
         }

@@ -2,8 +2,8 @@
 
 use cudamend_core::host::LiveHost;
 use cudamend_diagnosis::project::{Change, Setting};
-use cudamend_project::Project;
-use cudamend_setup::{Dating, Plan};
+use cudamend_project::{Project, Survey, survey};
+use cudamend_setup::{Dating, Plan, imply_requirements};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -31,6 +31,13 @@ pub fn use_pythons_here(setting: &mut Setting, project: &Project) {
     let own = cudamend_setup::pythons::of_environment(&project.root.join(".venv")).filter(|_| project.image.is_none());
     machine.python = machine.python.take().or(own);
     machine.pythons_at_hand = Vec::from_iter(cudamend_setup::pythons::usual(&host, &project.root).map(|it| it.version));
+}
+
+/// Reads the project's sources, and adds the requirements that their imports imply.
+pub fn read_sources(project: &mut Project) -> Survey {
+    let survey = survey(project);
+    imply_requirements(project, &survey);
+    survey
 }
 
 /// NVIDIA's wheels come and go with a framework, and would fill the screen.

@@ -143,6 +143,16 @@ fn only_a_torch_that_another_package_brings_and_what_it_forces_go_past_the_date(
 }
 
 #[test]
+fn a_torch_that_is_only_imported_is_chosen_for_the_gpu_too() {
+    let shop = Shop::for_project();
+    shop.release("2024-01-01", "torch-2.1.2", &[], "");
+    shop.release("2025-08-01", "torch-2.8.0", &[], "");
+    shop.sandbox.write("app/train.py", "import torch\n");
+    assert_eq!(shop.planned(&["--as-of", "2024-02-01"])["torch"], "2.8.0");
+    shop.on_project(&["plan", "--as-of", "2024-02-01"]).ends_with(0).says("imported by train.py:1");
+}
+
+#[test]
 fn a_package_with_no_release_before_the_date_gets_its_first_ones() {
     let shop = Shop::for_project();
     for (day, name) in [("2024-07-01", "young-1"), ("2025-12-01", "young-2")] {
