@@ -8,6 +8,7 @@ use cudamend_diagnosis::cure::PackageChange;
 use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::{Consumer, Facts, Python};
 use cudamend_inventory::read::packages::Packages;
+use pep508_rs::Requirement;
 
 use super::{InstallRequest, Provenance, Search, Site, Wanted};
 use crate::journal::package_folders;
@@ -101,6 +102,11 @@ impl SetInstallation<'_, '_> {
         self.work.journal.apply(&adoption.changes, adoption.summary)?;
         self.site.changed.extend(adoption.taken.iter().cloned());
         Ok(adoption.taken)
+    }
+
+    /// Whether `build` can look for this release by its name. The tables of an add-on do not reach back to its first.
+    pub fn can_search_for(&self, requirement: &Requirement) -> bool {
+        self.site.tabled(requirement.name.as_ref()).is_none() || !self.site.fitting_releases(requirement).is_empty()
     }
 
     /// Installs one package without its dependencies, from a wheel that suits the environment's torch and the GPU, or else

@@ -112,6 +112,7 @@ impl Run<'_, '_> {
                 && !has_own_index
         });
         let named = named.and_then(|name| parse_requirement(&format!("{name}=={}", plan.set.get(name)?.version)));
+        let named = named.filter(|requirement| site.can_search_for(requirement));
         let scratch = tempfile::tempdir()?;
         let folder = match &source.place {
             Place::Folder { .. } => source.files.folder.clone(),

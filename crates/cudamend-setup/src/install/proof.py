@@ -127,7 +127,9 @@ class Proof:
         for package in self.request["packages"]:
             if package in loaded or (package not in self.request["modules"] and self.module(package)):
                 folders = [folder for folder in getattr(sys.modules[package], "__path__", []) if os.path.isdir(folder)]
-                for name in modules_below(package, [folder for folder in folders if self.is_projects(folder)] or folders, DEPTH):
+                for name in modules_below(
+                    package, [folder for folder in folders if self.is_projects(folder)] or folders, DEPTH
+                ):
                     if name not in self.request["modules"]:
                         self.module(name)
         self.write(subject="", state="finished", imported=[name for name in sys.modules if "." not in name])
