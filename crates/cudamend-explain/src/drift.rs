@@ -97,7 +97,7 @@ fn drifted(missing: &Missing, excerpt: &str, python: Option<&Version>) -> Option
     let is_too_old = run.after.is_none() || installed.as_ref().is_some_and(is_older);
     let mut usable = run.releases.iter().filter(|release| runs_here(release)).peekable();
     let nearest_major = usable.peek().map(|release| major(release));
-    let chosen = usable.filter(|release| !is_too_old || Some(major(release)) == nearest_major).last();
+    let chosen = usable.rev().find(|release| !is_too_old || Some(major(release)) == nearest_major);
     let newest_python = *last.pythons.end();
     let other_python = python
         .filter(|_| !is_usable(&run))

@@ -67,6 +67,11 @@ impl Recipe {
     }
 }
 
+/// Whether cudamend knows where a package's wheels are, or how it is built.
+pub fn is_add_on(name: &str) -> bool {
+    Recipe::of(name).is_some()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,9 +99,4 @@ mod tests {
             assert_eq!(url::Url::parse(address).unwrap().scheme(), "https");
         }
     }
-}
-
-/// Whether cudamend knows where a package's wheels are, or how it is built.
-pub fn is_add_on(name: &str) -> bool {
-    Recipe::of(name).is_some()
 }

@@ -47,12 +47,12 @@ impl Record {
         self.lines.remove(path);
         let Some(content) = content else { return Ok(()) };
         self.lines.insert(path.to_owned(), format!("{path},,"));
-        fs_err::write(self.site.join(path).to_path_buf(), content)
+        fs_err::write(self.site.join(path), content)
     }
 
     fn save(self) -> io::Result<()> {
         let _ = std::fs::remove_file(&self.file);
-        fs_err::write(self.file.to_path_buf(), self.lines.into_values().map(|line| line + "\n").collect::<String>())
+        fs_err::write(&self.file, self.lines.into_values().map(|line| line + "\n").collect::<String>())
     }
 }
 

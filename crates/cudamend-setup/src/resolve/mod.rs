@@ -12,10 +12,10 @@ mod wheels;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use cudamend_core::Version as Series;
 use cudamend_core::host::LiveHost;
 use cudamend_core::install::PyTorchIndex;
 use cudamend_core::requirement::range_of;
-use cudamend_core::{HostPath, Version as Series};
 use cudamend_diagnosis::project::{Mending, Setting, mend};
 use cudamend_installer::{Answer, InstalledRelease, Metadata, ResolveRequest, ResolvedSet, Uv};
 use cudamend_project::{Project, Survey};
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
         let mut setting = setting.clone();
         setting.resolving.asks_uv = true;
         Self {
-            root: HostPath::from(cudamend_core::Host::absolute(host, &project.root)).tidied().to_path_buf(),
+            root: cudamend_core::Host::absolute(host, &project.root).tidied().to_path_buf(),
             host,
             project,
             survey,

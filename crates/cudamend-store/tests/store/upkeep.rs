@@ -23,7 +23,10 @@ fn only_what_nobody_uses_is_cleaned_or_removed() {
         fs::create_dir_all(folder).unwrap();
     }
     let relative = format!("../store/toolkits/{}/lib64/libcudart.so", used.file_name().unwrap().display());
-    let settings = hook::Settings { entries: vec![hook::Entry { preload: vec![relative], ..Default::default() }] };
+    let settings = hook::Settings {
+        entries: vec![hook::Entry { preload: vec![relative], ..Default::default() }],
+        ..Default::default()
+    };
     settings.save(&site.join(hook::SETTINGS_FILE)).unwrap();
     store.add_user(&site).unwrap();
     let existing = || [&used, &unused, &own, &unfinished, &foreign].map(|path| path.exists());
@@ -70,7 +73,8 @@ fn an_absent_environment_keeps_what_it_used_until_it_is_forgotten() {
     let [used, unused] = [Cudart, Nvvm].map(|part| install(&store, &request(&["11.8.0"], &[part])).unwrap());
     fs::create_dir_all(site.join(hook::PACKAGE)).unwrap();
     let preload = vec![used.join("lib64/libcudart.so").display().to_string()];
-    let settings = hook::Settings { entries: vec![hook::Entry { preload, ..Default::default() }] };
+    let settings =
+        hook::Settings { entries: vec![hook::Entry { preload, ..Default::default() }], ..Default::default() };
     settings.save(&site.join(hook::SETTINGS_FILE)).unwrap();
     store.add_user(&site).unwrap();
     fs::remove_dir_all(&site).unwrap();

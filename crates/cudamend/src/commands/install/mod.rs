@@ -76,7 +76,7 @@ enum Status {
 impl Args {
     fn request(&self, wanted: Vec<Wanted>) -> anyhow::Result<InstallRequest> {
         let wheel_dir = self.wheel_dir.as_deref().map(std::path::absolute).transpose()?;
-        Ok(InstallRequest { wanted, without_dependencies: self.no_deps, wheel_dir, ..InstallRequest::default() })
+        Ok(InstallRequest { wanted, without_dependencies: self.no_deps, wheel_dir })
     }
 }
 

@@ -193,5 +193,6 @@ pub fn write_written(page: &mut Page, project: &Project, names: &[String]) {
     page.field("  to undo", undo_command(&project.root));
 }
 
-#[cfg(all(test, unix))]
+#[cfg(test)]
+#[cfg(unix)]
 mod tests;
