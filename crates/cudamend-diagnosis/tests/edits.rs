@@ -2,12 +2,11 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as a test does")]
 
+use cudamend_core::install::PyTorchIndex;
 use cudamend_core::{Arch, Os, Platform, Purpose, gpus};
 use cudamend_diagnosis::project::{Setting, mend, open};
 use cudamend_plan::TargetMachine;
 use cudamend_project::Parts;
-
-const PYTORCH: &str = "https://download.pytorch.org/whl";
 
 /// Edits one file for an RTX 5090 on Linux.
 #[track_caller]
@@ -26,11 +25,13 @@ fn assert_edits(name: &str, before: &str, after: &str) {
         purpose: Purpose::Run,
         resolving: Default::default(),
     };
-    let folder = tempfile::tempdir().unwrap();
-    std::fs::write(folder.path().join(name), before.replace("PYTORCH", PYTORCH)).unwrap();
+    let (folder, official) = (tempfile::tempdir().unwrap(), "https://download.pytorch.org/whl");
+    std::fs::write(folder.path().join(name), before.replace("PYTORCH", official)).unwrap();
     let project = open(folder.path(), &Parts::default(), &setting).unwrap().project;
     let mending = mend(&project, &setting).unwrap();
-    let written = String::from_utf8(mending.edits.unwrap().remove(0).after).unwrap().replace(PYTORCH, "PYTORCH");
+    let written = String::from_utf8(mending.edits.unwrap().remove(0).after).unwrap();
+    let written =
+        written.replace(&PyTorchIndex::to_share().in_place_of(official), "PYTORCH").replace(official, "PYTORCH");
     assert!(written == after && mending.remaining.is_empty(), "{written}\n{:?}", mending.remaining);
 }
 

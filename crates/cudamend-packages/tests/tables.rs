@@ -51,7 +51,7 @@ fn a_wheel_for_the_cpu_alone_is_no_build() {
 #[test]
 fn a_companion_has_the_builds_of_the_torch_that_it_came_out_with() {
     assert_eq!(offered("torchvision", "0.22.1", WINDOWS), "0.22.1+cu128* 0.22.1+cu126* 0.22.1+cu118*");
-    assert_eq!(offered("torchvision", "0.29.2", WINDOWS), "0.29.2+cu132*");
+    assert_eq!(offered("torchvision", "0.29.2", WINDOWS), "0.29.2+cu134* 0.29.2+cu132*");
 }
 
 #[test]

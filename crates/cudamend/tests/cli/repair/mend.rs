@@ -111,7 +111,8 @@ fn the_caller_moves_where_the_owner_cannot() {
 fn an_interrupt_during_a_run_leaves_a_repair_that_undo_takes_back() {
     let shop = shop();
     let before = tree(&shop.prefix);
-    let ended = fix(&shop, AGREED, "from depot import fetch\nimport os\nos.kill(os.getppid(), 2)").output().unwrap();
+    // SIGTERM, since a shell's background job inherits an ignored SIGINT. cudamend handles neither.
+    let ended = fix(&shop, AGREED, "from depot import fetch\nimport os\nos.kill(os.getppid(), 15)").output().unwrap();
     assert_eq!(ended.status.code(), None);
     assert!(has(&shop, "depot-3"));
     shop.undo();
