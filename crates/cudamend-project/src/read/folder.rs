@@ -99,7 +99,7 @@ impl Reader<'_> {
         need.is_name_guessed = declared.is_none();
         need.name = declared.unwrap_or_else(|| {
             let path = self.path(folder).canonicalize().unwrap_or(folder.into());
-            normalised(&need::last_part(&path.to_string_lossy()))
+            normalised(&path.file_name().unwrap_or_default().to_string_lossy())
         });
     }
 

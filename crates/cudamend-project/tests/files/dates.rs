@@ -26,6 +26,7 @@ fn date(root: &Path) -> (String, DateBasis) {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs git, which the tests' Wine lacks")]
 fn it_is_the_last_commit_to_the_folder_until_a_dependency_file_changes() {
     let saved =
         folder(&[("app/requirements.txt", b"torch\n-r more.txt\n"), ("app/more.txt", b""), ("other/a.py", b"")]);
@@ -45,6 +46,7 @@ fn it_is_the_last_commit_to_the_folder_until_a_dependency_file_changes() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs git, which the tests' Wine lacks")]
 fn running_a_notebook_does_not_move_it() {
     let notebook = |line: &str, output: &str| {
         format!(r#"{{"cells": [{{"cell_type": "code", "source": ["!pip install {line}"], "outputs": [{output}]}}]}}"#)
