@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|log: &[u8]| {
     // The fuzzer learns the secret from the comparison below, and may write it anywhere by itself.
     let holds_secret = String::from_utf8_lossy(log).contains("q9");
     // One input in 64 lies in the middle of a long log, where only the sieve finds it.
-    let padding = || io::repeat(b'\n').take(if log.len() % 64 == 0 { 280_000 } else { 0 });
+    let padding = || io::repeat(b'\n').take(if log.len().is_multiple_of(64) { 280_000 } else { 0 });
     let input = padding().chain(log).chain(secret.as_bytes()).chain(padding());
     let Ok(explanation) = cudamend_explain::explain(input) else { return };
     for finding in explanation.into_findings() {

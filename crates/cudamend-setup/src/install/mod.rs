@@ -13,6 +13,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use cudamend_core::host::LiveHost;
+use cudamend_core::install::Install;
 use cudamend_core::{Purpose, listed};
 use cudamend_diagnosis::rules::Fault;
 use cudamend_installer::InstalledRelease;
@@ -175,7 +176,11 @@ impl<'a> Setup<'a> {
             return Ok(NewEnvironment::from_python(prefix, &base));
         }
         self.user.progress().step("solving with conda's channels");
-        let wheels = plan.mending.selection.installs();
+        // conda's pip brings these, and a wheel cannot replace what conda owns.
+        let tools = ["pip", "setuptools", "wheel"]
+            .into_iter()
+            .filter_map(|name| Install::from_users_index(&format!("{name}<={}", plan.set.get(name)?.version)));
+        let wheels: Vec<_> = plan.mending.selection.installs().into_iter().chain(tools).collect();
         Ok(NewEnvironment::from_conda(self.host, prefix, plan.python(), conda_only, &wheels, self.options.offline)?)
     }
 

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use cudamend_core::requirement::{parse_requirement, range_of, satisfies};
 use cudamend_core::{Host, listed};
+use cudamend_diagnosis::project::Basis;
 use cudamend_installer::{GitAddress, ResolvedPackage};
 use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_repair::SetInstallation;
@@ -75,6 +76,14 @@ fn is_installed(host: &dyn Host, installed: &Packages, source: &Source, plan: &P
     }
 }
 
+/// A wheel cannot replace what conda owns, or what has no RECORD. Where the project states no version, such a package
+/// stays and the proof decides.
+fn must_stay(host: &dyn Host, plan: &Plan, installed: &Distribution) -> bool {
+    let is_open = plan.packages.iter().any(|it| it.name == installed.name && it.basis == Basis::Resolved)
+        && !plan.mending.wanted.needs.iter().any(|need| need.name == installed.name && !need.range.is_empty());
+    is_open && (installed.is_from_conda(host) || !installed.metadata.join("RECORD").exists())
+}
+
 /// What an environment lacks of a plan.
 pub(super) struct Lacking<'p> {
     pub wheels: Vec<&'p ResolvedPackage>,
@@ -83,8 +92,9 @@ pub(super) struct Lacking<'p> {
 
 impl<'p> Lacking<'p> {
     pub fn of(host: &dyn Host, plan: &'p Plan, installed: &Packages) -> Self {
-        let is_there =
-            |planned: &ResolvedPackage| installed.get(&planned.name).is_some_and(|it| is_release(it, planned));
+        let is_there = |planned: &ResolvedPackage| {
+            installed.get(&planned.name).is_some_and(|it| is_release(it, planned) || must_stay(host, plan, it))
+        };
         Self {
             wheels: plan.set.packages.iter().filter(|package| package.has_wheel() && !is_there(package)).collect(),
             sources: plan.sources.iter().filter(|source| !is_installed(host, installed, source, plan)).collect(),
@@ -98,6 +108,15 @@ impl Run<'_, '_> {
         let installed = site.installed();
         self.setup.refuse_version_changes(plan, &installed)?;
         let Lacking { wheels, sources } = Lacking::of(self.setup.host, plan, &installed);
+        for kept in installed.all.iter().filter(|it| must_stay(self.setup.host, plan, it)) {
+            if let Some(planned) = plan.set.get(&kept.name).filter(|planned| !is_release(kept, planned)) {
+                let warning = format!(
+                    "{} {} stays in place of {}, since another installer owns it",
+                    kept.name, kept.version, planned.version
+                );
+                self.warnings.extend(Some(warning).filter(|warning| !self.warnings.contains(warning)));
+            }
+        }
         let names = plan.set.packages.iter().map(|package| package.name.clone());
         let set: BTreeSet<_> = names.chain(plan.sources.iter().filter_map(|source| source.name.clone())).collect();
         if !wheels.is_empty() {

@@ -255,3 +255,23 @@ fn a_project_that_asks_for_nothing_is_no_success() {
     shop.install(&[], 1).says("names no package");
     assert!(!shop.prefix.exists());
 }
+
+#[test]
+fn a_package_that_conda_owns_stays_unless_the_project_states_its_version() {
+    let shop = Shop::for_project();
+    shop.release("2024-01-01", "tool-1", &[], "VALUE = 1");
+    shop.release("2025-11-01", "tool-2", &[], "VALUE = 2");
+    shop.release("2024-01-01", "model-1", &["tool"], "import tool");
+    shop.sandbox.write("app/requirements.txt", "tool==2\n");
+    shop.install(&["--as-of", DAY], 0);
+    let site = shop.python("import site; print(site.getsitepackages()[0])");
+    let installer = Path::new(&site).join("tool-2.dist-info/INSTALLER");
+    std::fs::remove_file(&installer).unwrap();
+    std::fs::write(&installer, "conda").unwrap();
+
+    shop.sandbox.write("app/requirements.txt", "model\n");
+    shop.install(&["--as-of", DAY], 0).says("tool 2 stays in place of 1");
+    assert_eq!(shop.python("import model; print(model.tool.VALUE)"), "2");
+    shop.sandbox.write("app/requirements.txt", "model\ntool<2\n");
+    shop.install(&["--as-of", DAY], 1).says("belongs to conda");
+}
