@@ -96,6 +96,18 @@ fn a_new_gpu_moves_torch_the_least_and_keeps_the_rest() {
 }
 
 #[test]
+fn a_project_that_names_pytorchs_index_does_without_it_during_an_outage() {
+    let mut setting = linux("A100", "550.54.15");
+    setting.machine.users_index_only = true;
+    for index in ["--find-links PYTORCH/torch_stable.html", "--extra-index-url PYTORCH/cu118"] {
+        let text = format!("{index}\ntorch==2.1.2+cu118\nnumpy<2\n");
+        let mending = judge(&requirements(&text), &setting).mending.unwrap();
+        assert!(mending.remaining.is_empty(), "{:?}", mending.remaining);
+        assert!(!mending.selection.build("torch").unwrap().is_on_own_index);
+    }
+}
+
+#[test]
 fn a_frozen_environment_loses_the_pins_that_torch_brings() {
     let files = requirements("nvidia-cudnn-cu12==8.9.2.26\nsympy==1.12\ntorch==2.1.2\ntriton==2.1.0\nnumpy==1.26.4\n");
     let changes = "torch 2.7.1+cu128, triton 3.3.1, sympy 1.13.3, nvidia-cudnn-cu12 -";

@@ -100,6 +100,8 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
     };
     let mut reviser = Reviser::new(&case, &nearest);
     let mut later = setting.clone();
+    // An outage is no fault of the files, which keep their line for PyTorch's index. Only this installation does without.
+    later.machine.users_index_only = false;
     later.resolving.python.take_if(|python| *python != nearest.selection.python.minor());
     let (mut edits, mut outcome) = (Ok(Vec::new()), Some((pins_of(&case, &[]), Vec::new())));
     // Each further kind of change is made only if those before it leave an error.
@@ -130,7 +132,7 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
             break;
         }
     }
-    let of_selection = || {
+    let of_selection = || -> BTreeMap<_, _> {
         nearest
             .selection
             .builds
@@ -140,6 +142,9 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
             .collect()
     };
     let (mut pins, remaining) = outcome.unwrap_or_else(|| (of_selection(), Vec::new()));
+    if setting.machine.users_index_only {
+        pins.extend(of_selection());
+    }
 
     if !setting.resolving.moves.is_empty() {
         add_moves(&case, &mut reviser);
