@@ -2,7 +2,8 @@
 # shellcheck shell=bash
 
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
-tools=$PWD/target/tools
+# Outside the checkout: before the user's yes, cudamend runs no program that lies in the current project, uv included.
+tools=${XDG_CACHE_HOME:-$HOME/.cache}/cudamend-ci/python
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
 
 # debian_packages PROGRAM=PACKAGE...: installs the package of each program that is missing.
@@ -22,7 +23,7 @@ debian_packages() {
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# python_tools REQUIREMENT...: installs programs into a virtual environment under target/, and puts it first on PATH.
+# python_tools REQUIREMENT...: installs programs into a virtual environment in the cache, and puts it first on PATH.
 python_tools() {
     debian_packages python3=python3
     # Debian's Python cannot make a virtual environment without this package.
