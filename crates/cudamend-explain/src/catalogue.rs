@@ -1,4 +1,4 @@
-//! The signatures, loaded from `signatures/*.toml`. `docs/explain.md` describes the format.
+//! The signatures, loaded from `signatures/*.toml`. `docs/extending.md` describes the format.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

@@ -96,7 +96,7 @@ impl Situation {
         self.torch.as_ref()?.split_once("+cu")?.1.parse().ok().map(CudaVersion::from_tag)
     }
 
-    /// The names by which cures ask for these facts. `docs/explain.md` lists them.
+    /// The names by which cures ask for these facts. `docs/extending.md` lists them.
     pub fn facts(&self) -> BTreeMap<String, String> {
         let flag = |holds: bool| holds.then(String::new);
         let interpreter = self.interpreter.as_ref();

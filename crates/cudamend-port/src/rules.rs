@@ -1,4 +1,4 @@
-//! The porting rules of `rules/*.toml`. `docs/porting.md` describes their keys.
+//! The porting rules of `rules/*.toml`. `docs/extending.md` describes their keys.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;

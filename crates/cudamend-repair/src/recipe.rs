@@ -1,4 +1,4 @@
-//! An `install.toml`: where an add-on's wheels are published, and what its build takes. `docs/add-ons.md` has the keys.
+//! An `install.toml`: where an add-on's wheels are published, and how it is built. `docs/extending.md` has the keys.
 
 use std::collections::BTreeMap;
 

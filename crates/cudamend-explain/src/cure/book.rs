@@ -1,4 +1,4 @@
-//! The cures: the general ones of `cures/`, and each package's own. `docs/explain.md` describes the format.
+//! The cures: the general ones of `cures/`, and each package's own. `docs/extending.md` describes the format.
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
