@@ -10,7 +10,7 @@ use crate::proposal::Cures;
 use crate::{RepairError, hook};
 
 /// Unlike the hook's additions, these go first even if they are already further back.
-pub(crate) fn put_first(variables: &mut Variables, name: &str, folder: &HostPath) {
+pub fn put_first(variables: &mut Variables, name: &str, folder: &HostPath) {
     let others = variables.paths(name).into_iter().filter(|entry| entry != folder);
     let entries: Vec<_> =
         [folder.clone()].into_iter().chain(others).map(|entry| entry.as_os_str().to_owned()).collect();

@@ -29,6 +29,8 @@ pub struct NewEnvironment {
 
 enum Base {
     Installed(HostPath, Version),
+    /// A tar file of the Python that was fetched for another environment.
+    Archive(PathBuf),
     /// With `is_whole`, conda's packages are the environment. Without, they are the Python that it is made from.
     Conda {
         store: Box<Store>,
@@ -37,10 +39,13 @@ enum Base {
     },
 }
 
-fn make_venv(host: &LiveHost, uv: &Path, base: &Path, prefix: &Path) -> Result<(), RepairError> {
-    let mut command = host.command(uv);
-    command.args(["venv", "--no-project", "--no-config", "--allow-existing", "--python"]).arg(base).arg(prefix);
-    let outcome = child::run(command.current_dir(std::env::temp_dir()), TIME_LIMIT)?;
+fn make_venv(host: &LiveHost, uv: Option<&Path>, base: &Path, prefix: &Path) -> Result<(), RepairError> {
+    let mut command = host.command(uv.unwrap_or(base));
+    match uv {
+        Some(_) => command.args(["venv", "--no-project", "--no-config", "--allow-existing", "--python"]).arg(base),
+        None => command.args(["-I", "-m", "venv", "--without-pip"]),
+    };
+    let outcome = child::run(command.arg(prefix).current_dir(std::env::temp_dir()), TIME_LIMIT)?;
     let failure = || format!("{} could not make an environment:\n{}", base.display(), outcome.last_lines(8));
     outcome.succeeded().then_some(()).ok_or_else(|| RepairError::Declined(failure()))
 }
@@ -48,6 +53,23 @@ fn make_venv(host: &LiveHost, uv: &Path, base: &Path, prefix: &Path) -> Result<(
 impl NewEnvironment {
     pub fn from_python(prefix: PathBuf, python: &Python) -> Self {
         Self { prefix, base: Base::Installed(python.executable.clone(), python.version.clone()) }
+    }
+
+    pub fn from_archive(prefix: PathBuf, archive: PathBuf) -> Self {
+        Self { prefix, base: Base::Archive(archive) }
+    }
+
+    /// Whether the environment at `prefix` holds a Python that was fetched for it.
+    pub fn has_own_python(prefix: &Path) -> bool {
+        prefix.join(OWN_PYTHON).join("conda-meta").is_dir()
+    }
+
+    /// Writes that Python as a tar file, for [`Self::from_archive`].
+    pub fn archive_python(prefix: &Path, file: impl std::io::Write) -> std::io::Result<()> {
+        let mut archive = tar::Builder::new(file);
+        archive.follow_symlinks(false);
+        archive.append_dir_all(OWN_PYTHON, prefix.join(OWN_PYTHON))?;
+        archive.finish()
     }
 
     /// With `packages` it is a conda environment, and what those bring suits the `wheels` that will follow.
@@ -106,6 +128,7 @@ impl NewEnvironment {
         let start = format!("makes the environment {}", self.prefix.display());
         match &self.base {
             Base::Installed(python, version) => vec![Action::local(format!("{start} from Python {version}, {python}"))],
+            Base::Archive(archive) => vec![Action::local(format!("{start} from the Python in {}", archive.display()))],
             Base::Conda { offer, .. } => {
                 let action = conda::action(offer);
                 let leaving =
@@ -128,7 +151,7 @@ impl NewEnvironment {
     }
 
     /// Says whether this run made it, since another may have done so meanwhile.
-    pub fn make(&self, host: &LiveHost, uv: &Path, progress: &dyn Progress) -> Result<bool, RepairError> {
+    pub fn make(&self, host: &LiveHost, uv: Option<&Path>, progress: &dyn Progress) -> Result<bool, RepairError> {
         let on_wait = || progress.step("waiting for another cudamend that is making this environment");
         let folder = self.prefix.join(MAKING);
         let _lock = FolderLock::acquire(&folder, &on_wait)?;
@@ -137,16 +160,20 @@ impl NewEnvironment {
         }
         fs_err::write(folder.join(MARK), "")?;
         progress.step(&format!("making {}", self.prefix.display()));
+        let scratch = folder.join("staging");
+        let _ = std::fs::remove_dir_all(&scratch);
+        fs_err::create_dir(&scratch)?;
         match &self.base {
             Base::Installed(python, _) => make_venv(host, uv, python, &self.prefix)?,
+            Base::Archive(archive) => {
+                tar::Archive::new(fs_err::File::open(archive)?).unpack(&scratch)?;
+                self.move_in(host, uv, &scratch.join(OWN_PYTHON), false, &scratch)?;
+            }
             Base::Conda { store, offer, is_whole } => {
-                let scratch = folder.join("staging");
-                let _ = std::fs::remove_dir_all(&scratch);
-                fs_err::create_dir(&scratch)?;
                 self.move_in(host, uv, &store.stage_conda(offer, &scratch, progress)?, *is_whole, &scratch)?;
-                fs_err::remove_dir_all(scratch)?;
             }
         }
+        fs_err::remove_dir_all(scratch)?;
         Ok(fs_err::remove_file(folder.join(MARK)).map(|()| true)?)
     }
 
@@ -154,7 +181,7 @@ impl NewEnvironment {
     fn move_in(
         &self,
         host: &LiveHost,
-        uv: &Path,
+        uv: Option<&Path>,
         tree: &Path,
         is_whole: bool,
         scratch: &Path,

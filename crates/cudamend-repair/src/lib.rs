@@ -22,11 +22,12 @@ mod session;
 mod supposed;
 mod wheels;
 
+pub use aftercare::RESTART;
 pub use build::wrapper::run_as_compiler;
 pub use build::{copy_for_build, holds_cuda, source_files};
 pub use environment::NewEnvironment;
 pub use error::{Hindrance, RepairError};
-pub use install::{InstallRequest, Provenance, SetInstallation, Wanted};
+pub use install::{InstallRequest, Provenance, SetInstallation, Wanted, record_origin};
 pub use journal::{LockedJournal, Replacement, journal_root};
 pub use mend::UsersCommand;
 pub use needs::is_cuda;

@@ -1,6 +1,6 @@
 //! What `fix` and `install` share: the options, the dialogue, the report, and the journal's beginning and end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -31,6 +31,8 @@ pub struct Options {
     pub to: Vec<Wish>,
     /// `--gpu` and `--driver` as they were given, for the commands that are suggested.
     pub machine_flags: Vec<String>,
+    /// The packages that a running kernel has imported. An edit is tried before any of them is replaced.
+    pub loaded: BTreeSet<String>,
 }
 
 pub trait Dialogue {

@@ -14,7 +14,9 @@ mod tools;
 
 pub use date::{AsOf, Dating};
 pub use error::SetupError;
-pub use install::{Destination, Failure, Outcome, ProjectProof, Proposed, Setup};
+pub use install::{
+    Destination, Failure, Kernel, Outcome, ProjectProof, Proposed, Registration, Restoration, Restored, SavedSet, Setup,
+};
 pub use plan::{Package, Plan};
 pub use resolve::{Installed, Resolver, imply_requirements};
 pub use tools::Tools;

@@ -5,8 +5,8 @@ use cudamend_core::host::driver::{KERNEL_COMMAND, PROBE_COMMAND};
 
 use crate::Exit;
 use crate::commands::{
-    check, clean, completions, diff, env, explain, fix, history, install, mcp, plan, port, probe, run, snapshot,
-    toolkit, undo, verify, why,
+    check, clean, completions, diff, env, explain, fix, history, install, mcp, notebook, plan, port, probe, run,
+    snapshot, toolkit, undo, verify, why,
 };
 
 const ENDING: &str = "With no command, cudamend runs `check`.
@@ -81,6 +81,8 @@ enum Command {
     /// Print a shell's completion script
     #[command(after_help = "Example: cudamend completions fish > ~/.config/fish/completions/cudamend.fish")]
     Completions(completions::Args),
+    #[command(hide = true)]
+    Notebook,
     #[command(name = PROBE_COMMAND, hide = true)]
     ProbeDriver(probe::DriverArgs),
     #[command(name = KERNEL_COMMAND, hide = true)]
@@ -89,7 +91,10 @@ enum Command {
 
 impl Cli {
     pub fn from_arguments() -> Self {
-        let mut words: Vec<_> = std::env::args_os().collect();
+        Self::from_words(std::env::args_os().collect())
+    }
+
+    pub fn from_words(mut words: Vec<std::ffi::OsString>) -> Self {
         // Any other flag before a command is one of `check`, and is refused there.
         if let [_, flag, command, ..] = words.as_mut_slice()
             && (flag == "-v" || flag == "--verbose")
@@ -123,6 +128,7 @@ impl Cli {
             Command::Diff(args) => diff::run(&args),
             Command::Mcp => mcp::run(Self::command()),
             Command::Completions(args) => completions::run(&args),
+            Command::Notebook => notebook::run(),
             Command::ProbeDriver(args) => probe::driver(args),
             Command::ProbeKernel(args) => probe::kernel(args),
         }

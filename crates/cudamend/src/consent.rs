@@ -2,9 +2,10 @@
 
 use std::io::{self, IsTerminal};
 
+use crate::kernel;
 use crate::terminal::{BOLD, Page};
 
-#[derive(clap::Args)]
+#[derive(Clone, Copy, clap::Args)]
 pub struct Consent {
     /// Show the plan and change nothing
     #[arg(long)]
@@ -18,6 +19,12 @@ pub struct Consent {
 }
 
 impl Consent {
+    /// A cell cannot answer a question. As with `%pip`, running the magic is the consent, unless there is a licence to
+    /// accept. Only for changes to packages: a project's code and a deletion still wait for `--yes`.
+    pub fn implied_in_cell(self, has_licences: bool) -> Self {
+        Self { yes: self.yes || (kernel::is_caller() && !has_licences), ..self }
+    }
+
     /// Shows a plan, on stderr where stdout is for JSON, and says whether to carry it out.
     pub fn is_given(&self, plan: &Page, json: bool) -> bool {
         if json {
@@ -29,7 +36,9 @@ impl Consent {
             return !self.dry_run;
         }
         if !io::stdin().is_terminal() {
-            Page::default().line("There is no terminal to ask on: add --yes to go ahead.").print_aside();
+            let obstacle =
+                if kernel::is_caller() { "This plan needs your consent" } else { "There is no terminal to ask on" };
+            Page::default().line(format_args!("{obstacle}: add --yes to go ahead.")).print_aside();
             return false;
         }
         Page::default().put(BOLD, "Go ahead? [y/N] ").print_aside();

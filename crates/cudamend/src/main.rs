@@ -3,6 +3,8 @@
 mod cli;
 mod commands;
 mod consent;
+mod constraints;
+mod kernel;
 mod machine;
 mod progress;
 #[cfg(all(test, target_os = "linux"))]

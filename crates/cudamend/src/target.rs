@@ -26,7 +26,7 @@ impl Environment {
     pub fn open(&self) -> anyhow::Result<(LiveHost, Subject)> {
         let named = self.python.clone().map(HostPath::from);
         let Some(pid) = self.pid else {
-            let kernel = if named.is_none() { LiveHost::of_notebook_kernel() } else { None };
+            let kernel = if named.is_none() { crate::kernel::find() } else { None };
             let (host, python) =
                 kernel.map_or_else(|| (LiveHost::current(), named), |(host, python)| (host, Some(python)));
             return Ok((host, Subject { python, ..Subject::default() }));

@@ -37,7 +37,7 @@ pub struct Page(String);
 impl Page {
     /// Adds to the current line.
     pub fn put(&mut self, style: Style, text: impl Display) -> &mut Self {
-        let _ = write!(self.0, "{style}{}{style:#}", escaped(text));
+        let _ = write!(self.0, "{style}{}{style:#}", crate::kernel::with_magics(&escaped(text)));
         self
     }
 
@@ -58,6 +58,10 @@ impl Page {
             self.0.push('\n');
         }
         self
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     pub fn print(&self) -> io::Result<()> {

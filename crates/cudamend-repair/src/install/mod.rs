@@ -19,7 +19,7 @@ use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::Project;
 use pep508_rs::Requirement;
 
-pub use self::provenance::Provenance;
+pub use self::provenance::{Provenance, record_origin};
 pub(crate) use self::search::Search;
 pub use self::set::SetInstallation;
 pub(crate) use self::site::Site;

@@ -57,7 +57,7 @@ impl Record {
 }
 
 /// Puts `origin` into a staged package as its `direct_url.json`, or removes that file.
-pub(super) fn record_origin(host: &dyn Host, package: &Distribution, origin: Option<Value>) -> io::Result<()> {
+pub fn record_origin(host: &dyn Host, package: &Distribution, origin: Option<Value>) -> io::Result<()> {
     let mut record = Record::read(host, package);
     record.put(&format!("{}/{ORIGIN_FILE}", package.metadata.name()), origin.map(|origin| origin.to_string()))?;
     record.save()

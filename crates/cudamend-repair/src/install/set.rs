@@ -8,6 +8,7 @@ use cudamend_diagnosis::cure::PackageChange;
 use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::{Consumer, Facts, Python};
 use cudamend_inventory::read::packages::Packages;
+use cudamend_store::Wheels;
 use pep508_rs::Requirement;
 
 use super::{InstallRequest, Provenance, Search, Site, Wanted};
@@ -77,6 +78,20 @@ impl SetInstallation<'_, '_> {
     pub fn staging(&mut self) -> Result<PathBuf, RepairError> {
         self.seen = package_folders(&self.site.python.site);
         Ok(self.work.journal.staging()?)
+    }
+
+    /// Has the environment's installer unpack wheel files, without the network. Gives the folder for [`Self::adopt`].
+    pub fn stage_files(&mut self, files: &[PathBuf]) -> Result<PathBuf, RepairError> {
+        let requirements = files.iter().map(|file| file.display().to_string()).collect();
+        let staging = self.staging()?;
+        Ok(self.site.installer.stage(&Wheels { requirements, ..Wheels::default() }, &staging, true)?)
+    }
+
+    /// Puts a file of cudamend's own into the environment.
+    pub fn write_file(&mut self, path: &Path, content: &str, summary: String) -> Result<(), RepairError> {
+        let staged = self.work.journal.staging()?.join("file");
+        fs_err::write(&staged, content)?;
+        self.work.journal.apply(&[(path.to_owned(), Some(staged))].into(), vec![summary])
     }
 
     /// Moves all that is staged into place. What the packages of `set` need of each other is the resolver's business, and

@@ -21,6 +21,8 @@ pub struct UsersCommand {
     pub arguments: Vec<OsString>,
     /// Whether its standard output is shown on ours, and not on standard error.
     pub keeps_stdout: bool,
+    /// For a script that cudamend has written: what to call it. Its output is not shown.
+    pub title: Option<String>,
 }
 
 /// Copies a stream as it comes, and gives its end. A reader of ours that has gone must not stop the command.
@@ -38,8 +40,19 @@ fn relay(mut from: impl Read, mut to: impl Write) -> Vec<u8> {
 
 impl UsersCommand {
     fn line(&self) -> String {
+        if let Some(title) = &self.title {
+            return title.clone();
+        }
         let words = [self.program.as_os_str()].into_iter().chain(self.arguments.iter().map(OsString::as_os_str));
         without_secrets(&Shell::usual(Os::CURRENT).line(words.map(|word| word.to_string_lossy()))).into_owned()
+    }
+
+    fn shown_on(&self, is_stdout: bool) -> Box<dyn Write> {
+        match self.title {
+            Some(_) => Box::new(io::sink()),
+            None if is_stdout => Box::new(io::stdout()),
+            None => Box::new(io::stderr()),
+        }
     }
 
     fn run(&self, host: &LiveHost) -> Result<Option<Failed>, RepairError> {
@@ -52,10 +65,8 @@ impl UsersCommand {
         let mut child = command.spawn().map_err(cannot_run)?;
         let (stdout, stderr) = (child.stdout.take(), child.stderr.take());
         let ends = std::thread::scope(|scope| {
-            let stdout = scope.spawn(|| {
-                stdout.map(|it| if self.keeps_stdout { relay(it, io::stdout()) } else { relay(it, io::stderr()) })
-            });
-            let stderr = stderr.map(|stderr| relay(stderr, io::stderr()));
+            let stdout = scope.spawn(|| stdout.map(|stdout| relay(stdout, self.shown_on(self.keeps_stdout))));
+            let stderr = stderr.map(|stderr| relay(stderr, self.shown_on(false)));
             [stdout.join().ok().flatten(), stderr].map(Option::unwrap_or_default)
         });
         let status = child.wait()?;

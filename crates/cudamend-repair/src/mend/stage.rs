@@ -101,6 +101,13 @@ impl Search<'_> {
             candidates.extend([Candidate::Diagnosed].into_iter().chain(advised).chain([Candidate::Port]));
             candidates.extend(guesses.into_iter().map(Candidate::Move));
         }
+        let is_loaded = |it: &Requirement| self.fixer.options.loaded.contains(it.name.as_ref());
+        let needs_restart = |it: &Candidate| matches!(it, Candidate::Move(it) if it.requirements.iter().any(is_loaded));
+        if let Some(port) = candidates.iter().position(|it| matches!(it, Candidate::Port))
+            && let Some(first) = candidates.iter().take(port).position(needs_restart)
+        {
+            candidates.make_contiguous()[first..=port].rotate_right(1);
+        }
         let checksum =
             |frame: &Frame| (frame.file.clone(), std::fs::read(&frame.file).ok().map(|it| crc32fast::hash(&it)));
         Ok(Stage {

@@ -53,6 +53,7 @@ impl Setup<'_> {
         }
         let proof = "runs the project's imports as a proof, and adds, moves or ports what they show to be needed";
         actions.push(Action::local(proof.to_owned()));
+        actions.extend(self.kernel.map(crate::Kernel::action));
         actions
     }
 }

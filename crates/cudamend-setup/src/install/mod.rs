@@ -2,9 +2,11 @@
 
 mod actions;
 mod build;
+mod kernel;
 mod libraries;
 mod mend;
 mod proof;
+mod saved;
 mod sync;
 
 use std::cell::RefCell;
@@ -27,9 +29,11 @@ use cudamend_repair::{
 };
 use cudamend_store::Progress;
 
+pub use self::kernel::{Kernel, Registration};
 use self::mend::Cures;
 pub use self::proof::{Failure, ProjectProof};
 use self::proof::{Subjects, modules_of};
+pub use self::saved::{Restoration, Restored, SavedSet};
 use self::sync::{Lacking, built_from};
 use crate::{Installed, Plan, Resolver, SetupError, pythons};
 
@@ -46,6 +50,11 @@ pub struct Destination {
 }
 
 impl Destination {
+    fn subject(&self, given: &Subject) -> Subject {
+        let python = self.python.as_ref().map(|python| python.executable.clone());
+        Subject { python: python.or(Some(self.prefix.clone().into())), binary: None, ..given.clone() }
+    }
+
     fn packages(&self, host: &LiveHost) -> Packages {
         let environment = self.python.as_ref().and_then(|it| python::read(host, &it.executable).ok());
         Packages::list(host, &environment.map(|environment| environment.search_path).unwrap_or_default())
@@ -75,6 +84,7 @@ pub struct Setup<'a> {
     pub destination: &'a Destination,
     /// Where to leave a copy of each wheel that cudamend builds.
     pub wheel_dir: Option<PathBuf>,
+    pub kernel: Option<&'a Kernel>,
     pub user: &'a dyn Dialogue,
 }
 
@@ -145,12 +155,7 @@ struct Run<'a, 'r> {
 
 impl<'a> Setup<'a> {
     fn subject(&self) -> Subject {
-        let python = self.destination.python.as_ref().map(|python| python.executable.clone());
-        Subject {
-            python: python.or(Some(self.destination.prefix.clone().into())),
-            binary: None,
-            ..self.subject.clone()
-        }
+        self.destination.subject(self.subject)
     }
 
     fn refuse_version_changes(&self, plan: &Plan, installed: &Packages) -> Result<(), SetupError> {
@@ -218,7 +223,7 @@ impl<'a> Setup<'a> {
 
     pub fn carry_out(&mut self, mut plan: Plan, proposed: &Proposed) -> Result<Outcome, SetupError> {
         let (host, subject, progress) = (self.host, self.subject(), self.user.progress());
-        let made = proposed.new.as_ref().map(|new| new.make(host, self.resolver.uv.program(), &*progress));
+        let made = proposed.new.as_ref().map(|new| new.make(host, Some(self.resolver.uv.program()), &*progress));
         let is_new = made.transpose()?.unwrap_or(false);
         let licences = proposed.actions.iter().flat_map(|action| action.licences.clone()).collect();
         let dialogue = Agreed { user: self.user, licences, building: RefCell::default() };
@@ -291,14 +296,13 @@ impl Run<'_, '_> {
             }
             let errors = proof.failures.iter().filter_map(|failure| libraries::advice(&failure.error, site.facts()));
             self.next_steps.extend(cudamend_core::distinct(errors).into_iter().chain(self.cures.cause.take()));
-            let first = proof.failures.first().or(proof.warnings.last());
-            let named = first.map(|failure| format!("{} does not load: {}", failure.subject, failure.error));
-            return Err(SetupError::Declined(named.unwrap_or("its proof did not finish".to_owned())));
+            return Err(SetupError::Declined(proof.obstacle()));
         }
         // With no GPU to run on, a package's own proof shows only that it loads, as the project's may have shown already.
         let is_moot = !cudamend_repair::proof::has_gpu(site.facts()) && self.setup.options.purpose == Purpose::Run;
         let is_loaded = |module: &String| self.proof.as_ref().is_some_and(|proof| proof.imported.contains(module));
-        Ok(site.prove(&|consumer| is_for_gpu(plan, consumer) && !(is_moot && is_loaded(&consumer.module)))?)
+        site.prove(&|consumer| is_for_gpu(plan, consumer) && !(is_moot && is_loaded(&consumer.module)))?;
+        Ok(self.setup.kernel.map_or(Ok(()), |kernel| kernel.record(site))?)
     }
 
     fn prove(&mut self, site: &SetInstallation, plan: &Plan) -> Result<ProjectProof, SetupError> {
@@ -312,6 +316,7 @@ impl Run<'_, '_> {
             subjects =
                 Subjects { modules: cudamend_core::distinct(modules), is_of_requirements: true, ..Subjects::default() };
         }
+        subjects.modules.extend(self.setup.kernel.map(|_| Kernel::MODULE.to_owned()));
         self.step("proving the project in a new process");
         let has_gpu = cudamend_repair::proof::has_gpu(site.facts());
         Ok(subjects.prove(host, site.python(), &resolver.root, (has_gpu, self.is_new))?)

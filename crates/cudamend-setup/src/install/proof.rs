@@ -239,6 +239,13 @@ impl ProjectProof {
         }
     }
 
+    /// Why it has not passed.
+    pub(super) fn obstacle(&self) -> String {
+        let first = self.failures.first().or(self.warnings.last());
+        let named = first.map(|failure| format!("{} does not load: {}", failure.subject, failure.error));
+        named.unwrap_or("its proof did not finish".to_owned())
+    }
+
     /// "app and the imports of demo.py"; empty if nothing has loaded.
     pub fn loaded(&self) -> String {
         const NAMED: usize = 4;

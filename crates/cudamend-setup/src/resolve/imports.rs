@@ -80,6 +80,14 @@ impl Resolver<'_> {
         Some((name.clone(), of_readme.or(of_table)?))
     }
 
+    /// Adds a package that the user asks for beside the project.
+    pub fn add_package(&mut self, name: &str, reason: &str) {
+        if !self.project.needs().any(|need| need.name == name && !need.is_constraint) {
+            let (name, line, reason) = (name.to_owned(), name.to_owned(), reason.to_owned());
+            self.additions.push(Addition { name, line, reason, location: None });
+        }
+    }
+
     /// Adds the package that gives a module, and says whether there is one that has not been added before.
     pub(crate) fn add_provider(&mut self, module: &str, reason: String) -> bool {
         let found = self.provider(module).filter(|(name, _)| self.additions.iter().all(|added| added.name != *name));

@@ -9,7 +9,7 @@ use cudamend_core::shell::Shell;
 use cudamend_core::{Host, Os, Variables, Version};
 use cudamend_diagnosis::rules::judge;
 use cudamend_inventory::facts::{Facts, Origin, Toolkit};
-use cudamend_packages::gather;
+use cudamend_packages::{Subject, gather};
 use cudamend_project::{TOOLKIT_FILE, pinned_toolkit};
 use cudamend_repair::activation;
 use cudamend_store::users_toolkit_name;
@@ -25,7 +25,7 @@ pub struct ActivationArgs {
     #[arg(long, value_name = "VERSION")]
     toolkit: Option<Version>,
     #[command(flatten)]
-    local: Local,
+    pub local: Local,
     #[command(flatten)]
     goal: Goal,
 }
@@ -34,7 +34,11 @@ impl ActivationArgs {
     /// The machine, and its variables as they should be.
     pub fn apply(&self) -> anyhow::Result<(LiveHost, Variables)> {
         let (host, subject) = self.local.open()?;
-        let facts = gather(&host, &subject)?;
+        self.apply_to(host, &subject)
+    }
+
+    pub fn apply_to(&self, host: LiveHost, subject: &Subject) -> anyhow::Result<(LiveHost, Variables)> {
+        let facts = gather(&host, subject)?;
         let mut variables = host.variables().clone();
         activation::use_repair(&host, &facts, &judge(&facts, self.goal.purpose), &mut variables)?;
         if let Some(named) = &self.toolkit {

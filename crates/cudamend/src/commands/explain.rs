@@ -145,7 +145,7 @@ fn write(page: &mut Page, document: &Document, is_blank: bool) {
 }
 
 /// Each command stands on a line of its own, so that it can be copied whole.
-fn write_remedy(page: &mut Page, finding: &Finding, ways: &[Advice]) {
+pub fn write_remedy(page: &mut Page, finding: &Finding, ways: &[Advice]) {
     if ways.is_empty() {
         page.field("  fix", &finding.remedy.summary);
     }

@@ -10,6 +10,7 @@ pub mod fix;
 pub mod history;
 pub mod install;
 pub mod mcp;
+pub mod notebook;
 pub mod plan;
 pub mod port;
 pub mod probe;

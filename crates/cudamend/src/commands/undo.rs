@@ -3,6 +3,7 @@
 use cudamend_core::formats::store::user_store;
 use cudamend_core::host::LiveHost;
 use cudamend_repair::LockedJournal;
+use cudamend_setup::Registration;
 use cudamend_store::Store;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -10,7 +11,7 @@ use serde::Serialize;
 use super::history::{self, Entry, Place};
 use crate::consent::Consent;
 use crate::terminal::{self, BOLD, Page, SCHEMA};
-use crate::{Exit, progress};
+use crate::{Exit, kernel, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,8 +54,9 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
         )
         .line("");
         history::write_entry(&mut plan, repair);
-        document.undone = args.consent.is_given(plan.gap(), args.json);
+        document.undone = args.consent.implied_in_cell(false).is_given(plan.gap(), args.json);
     }
+    let registration = last.and_then(|last| Registration::of(&root, last));
     if document.undone || (last.is_none() && locked.is_some()) {
         let mut locked = locked.map_or_else(open, Ok)?;
         // While we asked, another run may have changed the journal.
@@ -69,11 +71,19 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
             let _ = store.map(|store| store.refresh_user(&python.site));
         }
     }
+    if let Some(registration) = registration.filter(|_| document.undone)
+        && !registration.remove()?
+    {
+        let file = registration.file.display();
+        Page::default()
+            .line(format_args!("The Jupyter kernel in {file} stays, since it has been edited."))
+            .print_aside();
+    }
     terminal::print(args.json, &document, |page, document| {
         page.line(match (&document.repair, document.undone) {
             (None, _) => "There is no repair to undo.",
             (Some(_), false) => "Nothing was changed.",
-            (Some(_), true) if python.is_none() => "Undone.",
+            (Some(_), true) if python.is_none() || kernel::is_caller() => "Undone.",
             (Some(_), true) => "Undone. Restart any Python that is running in this environment.",
         });
     })?;

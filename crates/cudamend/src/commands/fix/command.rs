@@ -32,7 +32,7 @@ pub fn run(args: &Change, program: &OsStr, arguments: &[OsString]) -> anyhow::Re
     subject.python = subject.python.or_else(|| environment_of(&host, found.as_ref()?));
     // Windows would look beside cudamend and in the system's folders before PATH.
     let program = found.filter(|_| cfg!(windows)).map_or(program.into(), |found| found.to_path_buf());
-    let command = UsersCommand { program, arguments: arguments.to_vec(), keeps_stdout: !args.json };
+    let command = UsersCommand { program, arguments: arguments.to_vec(), keeps_stdout: !args.json, title: None };
     let (outcome, failure) = Fixer::new(&host, &subject, args.options(), args).run_command(&command)?;
 
     let mut findings = report::findings(&outcome.faults, Os::CURRENT, &args.local.flags());

@@ -27,7 +27,7 @@ use crate::consent::Consent;
 use crate::report::{self, text};
 use crate::target::{Goal, Local};
 use crate::terminal::{self, BAD, BOLD, GOOD, Page, SCHEMA};
-use crate::{Exit, progress};
+use crate::{Exit, constraints, kernel, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -104,7 +104,8 @@ impl Dialogue for Change {
             }
         }
         write_actions(&mut page, &proposal.actions);
-        self.consent.is_given(page.gap(), self.json)
+        let has_licences = proposal.actions.iter().any(|action| !action.licences.is_empty());
+        self.consent.implied_in_cell(has_licences).is_given(page.gap(), self.json)
     }
 
     fn progress(&self) -> Arc<dyn Progress> {
@@ -135,6 +136,7 @@ pub fn download(bytes: u64, is_exact: bool) -> String {
 impl Change {
     pub fn open(&self) -> anyhow::Result<(LiveHost, Subject)> {
         let (mut host, subject) = self.local.open()?;
+        constraints::check(&mut host, &*progress::on_stderr());
         if let Some(store) = &self.store {
             host.set_variable(HOME_VARIABLE, &std::path::absolute(store)?);
         }
@@ -148,14 +150,17 @@ impl Change {
             offline: self.consent.offline,
             allow_version_change: self.allow_version_change,
             system: self.system,
-            to: Vec::new(),
             machine_flags: self.local.hardware.flags(),
+            ..Options::default()
         }
     }
 
     /// It names the interpreter, since a process of `--pid` ends, and an active environment changes.
     pub fn undo_line(&self, facts: &Facts) -> String {
         let given = self.local.environment.python.as_ref().map(|python| python.display().to_string());
+        if given.is_none() && self.local.environment.pid.is_none() && kernel::is_caller() {
+            return "cudamend undo".to_owned();
+        }
         let python = given.or_else(|| Some(facts.python.as_ref()?.executable.to_string())).unwrap_or_default();
         Shell::usual(Os::CURRENT).line(["cudamend", "undo", "--python", &python])
     }
@@ -241,7 +246,9 @@ impl Ending<'_> {
         for line in self.reason.as_ref().map_or(".".to_owned(), |reason| format!(": {reason}")).lines() {
             page.line(line);
         }
-        for (index, step) in self.next_steps.iter().enumerate() {
+        // A kernel is told from its loaded modules whether it needs a restart.
+        let steps = self.next_steps.iter().filter(|step| !(kernel::is_caller() && *step == cudamend_repair::RESTART));
+        for (index, step) in steps.enumerate() {
             page.field(if index == 0 { "  next" } else { "" }, step);
         }
         if let Some(undo) = self.undo {

@@ -1,5 +1,6 @@
 //! `cudamend install`: show where each package would come from, ask, install it, and report the proof.
 
+mod offline;
 pub mod project;
 mod verdict;
 
@@ -32,12 +33,16 @@ pub struct Args {
     /// Make the project's environment with this Python, such as 3.12
     #[arg(long, value_name = "VERSION", value_parser = python_named, requires = "project", conflicts_with_all = ["python", "pid"])]
     python_version: Option<Version>,
+    /// Register the project's environment as a Jupyter kernel
+    #[arg(long, requires = "project")]
+    kernel: bool,
     #[command(flatten)]
     change: Change,
     /// Install the packages alone, without what they need
     #[arg(long)]
     no_deps: bool,
-    /// Also save here the wheels that are built, or fetched from their makers
+    /// Also save here the wheels that are built, or fetched from their makers. With --project, save all that is
+    /// installed; with --offline too, install from there
     #[arg(long, value_name = "DIR")]
     wheel_dir: Option<PathBuf>,
 }

@@ -2,17 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use cudamend_core::host::LiveHost;
 use cudamend_core::shell::Shell;
-use cudamend_core::{Host, HostPath, Os, Version};
+use cudamend_core::{Host, HostPath, Os, Version, size_in_words};
 use cudamend_diagnosis::project::{Change, Opened, Setting};
 use cudamend_inventory::facts::PythonKind;
 use cudamend_inventory::read::python;
 use cudamend_packages::Subject;
 use cudamend_project::{Manager, Survey};
-use cudamend_repair::NewEnvironment;
-use cudamend_setup::{Dating, Destination, Outcome, Package, Plan, ProjectProof, Resolver, Setup, SetupError, Tools};
+use cudamend_repair::{NewEnvironment, RepairReport};
+use cudamend_setup::{
+    Dating, Destination, Kernel, Outcome, Package, Plan, ProjectProof, Resolver, SavedSet, Setup, SetupError, Tools,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,7 +26,7 @@ use crate::commands::project::{write_header, write_list};
 use crate::machine::Description;
 use crate::report::text;
 use crate::terminal::{self, Page};
-use crate::{Exit, progress};
+use crate::{Exit, kernel, progress};
 
 const LOCK: &str = "pylock.toml";
 
@@ -37,9 +39,9 @@ pub struct Document {
     environment: HostPath,
     as_of: Date,
     /// Null if there is no plan.
-    python_version: Option<Version>,
+    pub(super) python_version: Option<Version>,
     /// Every package of the set that an index serves.
-    packages: Vec<Package>,
+    pub(super) packages: Vec<Package>,
     /// Where the set differs from the project's requirements.
     changes: Vec<Change>,
     /// The packages that no line pins, and that go past the project's date or leave its lock.
@@ -58,6 +60,8 @@ pub struct Document {
     pub(super) project_proof: Option<ProjectProof>,
     /// The files that `--write` has changed.
     written: Vec<String>,
+    /// The name of the Jupyter kernel that `--kernel` has registered.
+    kernel: Option<String>,
 }
 
 impl Document {
@@ -85,15 +89,16 @@ impl Document {
     }
 }
 
-struct Installation<'a> {
-    args: &'a Args,
-    host: LiveHost,
-    subject: Subject,
-    opened: Opened,
-    survey: Survey,
+pub(super) struct Installation<'a> {
+    pub args: &'a Args,
+    pub host: LiveHost,
+    pub subject: Subject,
+    pub opened: Opened,
+    pub survey: Survey,
     dating: Dating,
     setting: Setting,
-    destination: Destination,
+    pub destination: Destination,
+    pub kernel: Option<Kernel>,
 }
 
 pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
@@ -114,6 +119,7 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
         left_out,
         project_proof: None,
         written,
+        kernel: None,
     };
     let mut page = Page::default();
     let shown_additions = match installation.carry_out(&mut document, &mut page) {
@@ -130,9 +136,8 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
 }
 
 /// The environment that is named or active, else the project's `.venv`.
-fn destination(host: &LiveHost, subject: &Subject, root: &Path) -> anyhow::Result<Destination> {
+fn destination(host: &LiveHost, named: Option<HostPath>, root: &Path) -> anyhow::Result<Destination> {
     let own = host.absolute(root).tidied().join(".venv");
-    let named = subject.python.clone().or_else(|| python::active_prefix(host));
     let named = named.or((!NewEnvironment::is_vacant(&own)).then(|| own.clone()));
     let python = named.map(|named| python::find(host, Some(&named))).transpose()?.flatten().map(|it| it.python);
     let prefix = python.as_ref().map_or(own, |python| python.prefix.clone()).to_path_buf();
@@ -146,10 +151,16 @@ fn destination(host: &LiveHost, subject: &Subject, root: &Path) -> anyhow::Resul
 
 impl<'a> Installation<'a> {
     fn new(args: &'a Args) -> anyhow::Result<Self> {
-        let (change, (host, subject)) = (&args.change, args.change.open()?);
+        let (change, (host, mut subject)) = (&args.change, args.change.open()?);
         let description = Description::here(args.python_version.clone());
         let mut setting = description.setting(&change.local.hardware, None, change.goal.purpose)?;
-        let destination = destination(&host, &subject, &write::project_root(args.project.path())?)?;
+        let (root, environment) = (write::project_root(args.project.path())?, &change.local.environment);
+        // A notebook cannot deactivate its kernel's environment, and these flags ask for another.
+        let leaves_kernel = (args.kernel || args.python_version.is_some())
+            && (environment.python.is_none() && environment.pid.is_none() && subject.python.take().is_some());
+        let named = subject.python.clone().or_else(|| python::active_prefix(&host).filter(|_| !leaves_kernel));
+        let destination = destination(&host, named, &root)?;
+        let kernel = args.kernel.then(|| Kernel::choose(&host, &root, &destination.prefix)).transpose()?;
         if let Some(python) = &destination.python {
             ensure!(
                 args.python_version.as_ref().is_none_or(|asked| python.version.starts_with(asked)),
@@ -163,23 +174,34 @@ impl<'a> Installation<'a> {
         let survey = read_sources(&mut opened.project);
         setting.resolving.is_outside_image = true;
         use_pythons_here(&mut setting, &opened.project);
-        Ok(Self { args, host, subject, opened, survey, dating, setting, destination })
+        Ok(Self { args, host, subject, opened, survey, dating, setting, destination, kernel })
     }
 
     /// Gives how many of the additions the plan has shown.
     fn carry_out(&self, document: &mut Document, page: &mut Page) -> anyhow::Result<usize> {
         let (change, project, progress) = (&self.args.change, &self.opened.project, progress::on_stderr());
+        let wheel_dir = self.args.wheel_dir.as_deref().map(std::path::absolute).transpose()?;
+        if let Some(folder) = wheel_dir.as_ref().filter(|_| change.consent.offline) {
+            match SavedSet::read(folder)? {
+                Some(set) => return self.install_saved(&set, folder, document).map(|()| 0),
+                None => progress.step(&format!("using uv's cache, since no set is saved in {}", folder.display())),
+            }
+        }
         progress.step(&format!("resolving {} with uv, {}", self.opened.title(), self.dating));
         let (survey, tools) =
             (&self.survey, Tools::find(&self.host, &project.root, change.consent.offline, &*progress)?);
-        let resolver = Resolver::new(&self.host, (project, survey), &self.setting, &tools, &*progress);
+        let mut resolver = Resolver::new(&self.host, (project, survey), &self.setting, &tools, &*progress);
+        if self.kernel.is_some() {
+            resolver.add_package(Kernel::PACKAGE, "it runs the Jupyter kernel");
+        }
         let mut setup = Setup {
             host: &self.host,
             subject: &self.subject,
             options: change.options(),
             resolver: resolver.beside(self.destination.installed(&self.host)),
             destination: &self.destination,
-            wheel_dir: self.args.wheel_dir.as_deref().map(std::path::absolute).transpose()?,
+            wheel_dir: wheel_dir.clone(),
+            kernel: self.kernel.as_ref(),
             user: change,
         };
         let plan = setup.resolver.resolve()?;
@@ -221,7 +243,18 @@ impl<'a> Installation<'a> {
         }
         let prepared = prepared.filter(|_| works);
         prepared.iter().filter(|it| !it.names.is_empty()).try_for_each(|it| it.apply(&outcome.plan.mending.changes))?;
-        self.report(outcome, document);
+        if let Some(folder) = wheel_dir.filter(|_| works) {
+            // `--write` may have changed what the project asks for.
+            let mut project = self.args.project.open(&mut self.setting.clone())?.0.project;
+            read_sources(&mut project);
+            let saved = setup.save(&outcome, &project, &folder).context("the project works, but could not be saved")?;
+            let (count, size) = (text::counted(saved.versions().count(), "package"), size_in_words(saved.size()));
+            page.field(
+                "saved",
+                format_args!("{count} ({size}) in {}, for this command with --offline", folder.display()),
+            );
+        }
+        self.report(outcome, document)?;
         if let Some(prepared) = prepared {
             document.install.next_steps.extend(prepared.next_steps);
             document.written = prepared.names;
@@ -259,10 +292,35 @@ impl<'a> Installation<'a> {
         Ok(prepared)
     }
 
-    fn report(&self, outcome: Outcome, document: &mut Document) {
-        let Outcome { report, plan, is_new, failure, proof, mended, ported, warnings, mut next_steps } = outcome;
+    fn report(&self, outcome: Outcome, document: &mut Document) -> anyhow::Result<()> {
+        let Outcome { report, plan, is_new, failure, proof, mended, ported, warnings, next_steps } = outcome;
         document.describe(&plan);
-        let kind = report.facts.python.as_ref().map(|python| python.kind);
+        self.conclude(report, is_new, failure, document)?;
+        let install = &mut document.install;
+        install.next_steps.splice(..0, next_steps);
+        if install.is_done() && !plan.mending.changes.is_empty() && !self.args.write && plan.mending.edits.is_ok() {
+            let words = [self.args.project.command("install"), vec!["--write".to_owned()], self.flags()].concat();
+            let gain = match self.opened.project.manager {
+                Manager::Uv | Manager::Poetry => "so that the next sync keeps this set",
+                _ => "so that others get this set too",
+            };
+            let line = Shell::usual(Os::CURRENT).line(words);
+            install.next_steps.push(format!("to edit the project's files, {gain}: {line}"));
+        }
+        (document.project_proof, document.mended, document.ported) = (proof, mended, ported);
+        document.left_out.extend(warnings);
+        Ok(())
+    }
+
+    /// Settles the status, registers the kernel, and says how to use the environment.
+    pub fn conclude(
+        &self,
+        report: RepairReport,
+        is_new: bool,
+        failure: Option<String>,
+        document: &mut Document,
+    ) -> anyhow::Result<()> {
+        let python = report.facts.python.clone();
         let actions = std::mem::take(&mut document.install.actions);
         let install = &mut document.install;
         *install = super::Document::of(report, &self.flags());
@@ -272,30 +330,29 @@ impl<'a> Installation<'a> {
             Status::AlreadyInstalled if is_new => Status::Installed,
             status => status,
         };
+        (install.reason, install.next_steps) = (failure, Vec::new());
+        if let Some((kernel, python)) = self.kernel.as_ref().zip(python.as_ref()).filter(|_| install.is_done()) {
+            kernel.register(python).context("the project works, but its kernel could not be registered")?;
+            install.next_steps.push(format!("in Jupyter, choose the kernel \"{}\"", kernel.title));
+            document.kernel = Some(kernel.name.clone());
+        }
+        let is_active =
+            self.subject.python.is_some() || (python::active_prefix(&self.host).is_some() && !kernel::is_caller());
         if !install.is_done() && install.status != Status::Failed {
             install.findings.clear();
-        } else if python::active_prefix(&self.host).is_none() && self.subject.python.is_none() {
-            next_steps.push(format!("to use the environment: {}", self.activation(kind)));
+        } else if !is_active {
+            install.next_steps.push(format!("to use the environment: {}", self.activation(python.map(|it| it.kind))));
         }
-        if install.is_done() && !plan.mending.changes.is_empty() && !self.args.write && plan.mending.edits.is_ok() {
-            let words = [self.args.project.command("install"), vec!["--write".to_owned()], self.flags()].concat();
-            let gain = match self.opened.project.manager {
-                Manager::Uv | Manager::Poetry => "so that the next sync keeps this set",
-                _ => "so that others get this set too",
-            };
-            next_steps.push(format!("to edit the project's files, {gain}: {}", Shell::usual(Os::CURRENT).line(words)));
-        }
-        (install.reason, install.next_steps) = (failure, next_steps);
-        (document.project_proof, document.mended, document.ported) = (proof, mended, ported);
-        document.left_out.extend(warnings);
+        Ok(())
     }
 
     fn activation(&self, kind: Option<PythonKind>) -> String {
         let (shell, folder) = (Shell::usual(Os::CURRENT), Path::new(".").join(self.shown_prefix()));
         let in_folder = |name: &str| folder.join(name).display().to_string();
         match Os::CURRENT {
-            _ if kind == Some(PythonKind::Conda) => {
-                format!("{} COMMAND", shell.line(["cudamend", "run", "--python", &self.shown_prefix(), "--"]))
+            _ if kind == Some(PythonKind::Conda) || kernel::is_caller() => {
+                let project = self.args.project.path().display().to_string();
+                format!("{} COMMAND", shell.line(["cudamend", "run", "--project", &project, "--"]))
             }
             Os::Linux => shell.line(["source", &in_folder("bin/activate")]),
             Os::Windows => shell.line([in_folder(r"Scripts\Activate.ps1")]),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 const READING: [&str; 4] = ["check", "explain", "plan", "why"];
 const DRY_RUNS: [&str; 2] = ["fix", "install"];
 /// Flags that would change something, or that only shape a terminal's output.
-const WITHHELD: [&str; 7] = ["yes", "write", "dry-run", "wheel-dir", "json", "verbose", "help"];
+const WITHHELD: [&str; 8] = ["yes", "write", "kernel", "dry-run", "wheel-dir", "json", "verbose", "help"];
 /// `explain`'s standard input.
 const LOG: &str = "log";
 

@@ -93,7 +93,8 @@ impl Answer {
         if args.consent.offline {
             return Ok(from_tables(unconfirmed("--offline was given", Vec::new())));
         }
-        let (host, progress) = (LiveHost::current(), progress::on_stderr());
+        let (mut host, progress) = (LiveHost::current(), progress::on_stderr());
+        crate::constraints::check(&mut host, &*progress);
         progress.step(&format!("resolving with uv, {dating}"));
         let resolved = Tools::find(&host, &project.root, false, &*progress)
             .and_then(|tools| Resolver::new(&host, (project, survey), setting, &tools, &*progress).resolve());
