@@ -71,11 +71,14 @@ pub(crate) enum Argument {
     },
 }
 
-/// Breaks that no table describes. Each is a function in `python/patterns.rs` or `python/setup.rs`.
+/// Breaks that no table describes. Each is a function in `python/`.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum PythonPattern {
     ArrayWithoutCopy,
+    ToString,
+    UnhashableDefault,
+    TextSize,
     LocalRank,
     ExecThenLocals,
     ImportAfterLoad,

@@ -1,6 +1,7 @@
 //! Walks a Python file, and hands each import, dotted name and call to the rules, with its names resolved.
 
 mod calls;
+mod dataclasses;
 mod names;
 mod patterns;
 mod scope;
@@ -55,6 +56,7 @@ struct Guards {
 struct Examiner<'a> {
     table: &'a Table,
     text: &'a Text<'a>,
+    module: &'a [Stmt],
     audience: Audience,
     is_setup_script: bool,
     scopes: Scopes<'a>,
@@ -79,6 +81,7 @@ pub fn examine(files: &mut [PortedFile], rules: &[&'static Rule], audience: Audi
         let mut examiner = Examiner {
             table: &table,
             text: &file.text,
+            module: body,
             audience,
             is_setup_script: file.source.path.rsplit('/').next() == Some("setup.py"),
             scopes: Scopes(vec![Scope::of(None, body)]),
@@ -209,6 +212,7 @@ impl<'a> Visitor<'a> for Examiner<'a> {
                 self.function = outer;
             }
             Stmt::ClassDef(class) => {
+                self.statement_patterns(statement);
                 class.decorator_list.iter().for_each(|decorator| self.visit_decorator(decorator));
                 class.arguments.iter().for_each(|arguments| self.visit_arguments(arguments));
                 let base = match class.bases() {

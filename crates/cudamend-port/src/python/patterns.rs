@@ -1,7 +1,7 @@
 //! Breaks in ordinary code that take more than a name to recognise.
 
 use ruff_python_ast::visitor::{self, Visitor};
-use ruff_python_ast::{CmpOp, Expr, ExprCall, Stmt};
+use ruff_python_ast::{CmpOp, Expr, ExprCall, Identifier, Stmt};
 
 use super::{Examiner, span};
 use crate::Edit;
@@ -34,6 +34,7 @@ impl<'a> Examiner<'a> {
         for &(rule, pattern) in &self.table.patterns {
             let edits = match pattern {
                 PythonPattern::ExecThenLocals => call.and_then(|call| self.exec_then_locals(call)),
+                PythonPattern::UnhashableDefault => self.unhashable_defaults(statement),
                 PythonPattern::ImportAfterLoad => call.and_then(|call| self.import_after_load(call)),
                 PythonPattern::Architectures(least) if self.is_setup_script => self.architecture_list(statement, least),
                 _ => None,
@@ -58,6 +59,8 @@ impl<'a> Examiner<'a> {
         for &(rule, pattern) in &self.table.patterns {
             let edits = match (pattern, expression) {
                 (PythonPattern::ArrayWithoutCopy, Expr::Call(call)) => self.array_without_copy(call),
+                (PythonPattern::ToString, Expr::Call(call)) => self.array_to_string(call),
+                (PythonPattern::TextSize, Expr::Call(call)) => self.text_size(call),
                 (PythonPattern::LocalRank, Expr::Call(call)) => self.local_rank(call),
                 (PythonPattern::VersionSlice, _) => self.version_slice(expression),
                 _ => None,
@@ -89,6 +92,39 @@ impl<'a> Examiner<'a> {
             return Some(vec![Edit::new(span(&copy.value), "None")]);
         }
         Some([vec![Edit::new(span(&function.attr), "asarray")], self.without_argument(call, span(copy))].concat())
+    }
+
+    /// The name of the method that is called, where its object may be of a class of `package`. The source does not show
+    /// an object's class, so the file must import that package and have no method of that name itself.
+    fn method_of<'c>(&self, call: &'c ExprCall, package: &str) -> Option<&'c Identifier> {
+        let method = &call.func.as_attribute_expr()?.attr;
+        let is_foreign =
+            self.scopes.resolve(&call.func).is_none() && !self.text.content.contains(&format!("def {method}("));
+        (is_foreign && self.scopes.imports_from(package)).then_some(method)
+    }
+
+    fn array_to_string(&self, call: &ExprCall) -> Option<Vec<Edit>> {
+        let method =
+            self.method_of(call, "numpy").filter(|it| it.as_str() == "tostring" && call.arguments.is_empty())?;
+        Some(vec![Edit::new(span(method), "tobytes")])
+    }
+
+    /// The size of a line of text was the right and the bottom of its box.
+    fn text_size(&self, call: &ExprCall) -> Option<Vec<Edit>> {
+        let (method, text) = (self.method_of(call, "PIL")?, call.arguments.args.first()?);
+        let only_keywords = |names: &[&str]| {
+            names.iter().filter_map(|name| self.keyword(call, name)).count() == call.arguments.keywords.len()
+        };
+        let mut edits = match (method.as_str(), call.arguments.args.len()) {
+            _ if text.is_starred_expr() => return None,
+            ("getsize", 1) if only_keywords(&[]) => vec![Edit::new(span(method), "getbbox")],
+            ("textsize", 1 | 2) if only_keywords(&["font"]) => {
+                vec![Edit::new(span(method), "textbbox"), Edit::insert(span(&call.arguments).start + 1, "(0, 0), ")]
+            }
+            _ => return None,
+        };
+        edits.push(Edit::insert(span(call).end, "[2:]"));
+        Some(edits)
     }
 
     /// torch's launcher passes `--local-rank`. argparse takes the attribute's name from the first spelling.

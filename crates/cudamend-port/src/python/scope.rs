@@ -124,6 +124,12 @@ impl<'a> Scopes<'a> {
         self.visible().any(|scope| scope.modules.contains(&module))
     }
 
+    /// Whether any visible name comes from this top-level package.
+    pub fn imports_from(&self, package: &str) -> bool {
+        let mut imports = self.visible().flat_map(|scope| scope.names.values().flatten());
+        imports.any(|import| import.target.split('.').next() == Some(package))
+    }
+
     /// The import that a dotted name starts from.
     pub fn root_of(&self, expression: &Expr) -> Option<&Import> {
         match expression {
