@@ -19,4 +19,5 @@ pub use examine::{Basis, Examiner, Move, Verdict};
 pub use installed::{Installed, InstalledPackage};
 pub use missing::{Misfit, Missing};
 pub use pep440_rs::Version;
+pub use python::imports_in;
 pub use traceback::{Exception, Failure, Frame};

@@ -51,11 +51,16 @@ fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
 
 /// `NAME` stands for a dotted name, and `'` for any quotation mark that a forum may have put in its place.
 static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
-    let forms: [(&str, Reading); 11] = [
+    let forms: [(&str, Reading); 14] = [
         ("No module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
         ("has model type 'NAME' but Transformers", |it| {
             Some(Missing::Module(format!("transformers.models.{}", it[0])))
         }),
+        (r"raise KeyError\(key\)\s*KeyError: 'NAME'", |it| {
+            Some(Missing::Module(format!("transformers.models.{}", it[0])))
+        }),
+        ("Tokenizer class NAME does not exist", |it| name("transformers", it[0])),
+        (r"NAME\.NAME was removed in JAX", |it| name(it[0], it[1])),
         ("cannot import name 'NAME' from 'NAME'", |it| name(it[1], it[0])),
         ("(?:^|[^d] )[Mm]odule '?NAME'? has no attribute '?NAME", |it| name(it[0], it[1])),
         (r"'np\.NAME' was removed in the NumPy", |it| name("numpy", it[0])),

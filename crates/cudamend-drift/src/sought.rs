@@ -2,7 +2,7 @@
 
 use cudamend_core::distinct;
 
-use crate::python::{Definition, Presence, Reader};
+use crate::python::{Definition, Presence, Reader, imports_in};
 use crate::{Frame, Installed, InstalledPackage, Misfit, Missing};
 
 /// How many classes or functions of one name are considered.
@@ -44,7 +44,7 @@ fn definitions(installed: &Installed, frames: &[&Frame], keyword: &str, name: &s
     };
     let inner = frames.iter().rev().filter(|frame| !installed.is_standard(&frame.file)).take(LENDING_FRAMES);
     let tops = inner.flat_map(|frame| {
-        let mut imports = Vec::from_iter(Reader::imports_in(&installed.text(&frame.file)));
+        let mut imports = Vec::from_iter(imports_in(&installed.text(&frame.file)));
         imports.sort_by_key(|top| !frame.code.contains(top.as_str()));
         imports.into_iter().chain(own(frame))
     });

@@ -65,7 +65,7 @@ fn stated_version(package: &str, runs: &[Run], excerpt: &str) -> Option<cudamend
 }
 
 fn drifted(missing: &Missing, excerpt: &str, python: Option<&Version>) -> Option<Facts> {
-    let history = history::of(missing, &|module| excerpt.contains(module))?;
+    let history = history::of(missing, excerpt)?;
     let is_top_level = matches!(missing, Missing::Module(module) if !module.contains('.'));
     let installed = stated_version(history.package, &history.runs, excerpt);
     let runs_here = |release: &KnownRelease| python.is_none_or(|python| release.pythons.contains(&python.minor()));

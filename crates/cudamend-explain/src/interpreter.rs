@@ -84,7 +84,9 @@ impl Interpreter {
             () if matches(&CONDA, prefix) => Kind::Conda,
             () if matches(&WINDOWS_INSTALLED, prefix) => Kind::Installed,
             () if matches(&WINDOWS_PORTABLE, prefix) => Kind::Portable,
-            () => Kind::Venv,
+            () if prefix.rsplit('\\').next()?.to_lowercase().contains("env") => Kind::Venv,
+            // A venv has its program in `Scripts` and any other Python at its top, and the name does not say which.
+            () => return None,
         };
         let program = format!(r"{prefix}\{}python.exe", if kind == Kind::Venv { r"Scripts\" } else { "" });
         Some(Self { os: Os::Windows, kind, prefix: prefix.to_owned(), program, site: site.clone() })

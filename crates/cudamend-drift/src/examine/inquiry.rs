@@ -262,7 +262,7 @@ impl<'a> Inquiry<'a> {
         match self.installed.get(&name) {
             Some(package) => drop(self.move_owner(&missing, package, &Sought::Module(module.to_owned()))?),
             None => {
-                let reason = format!("`{module}` is imported and not installed; {name} provides it");
+                let reason = format!("the program imports `{module}`, which the package {name} provides");
                 let rest =
                     git.map_or_else(|| self.last_with(&name, module).unwrap_or_default(), |git| format!(" @ {git}"));
                 self.moves.extend(Move::new(&[format!("{name}{rest}")], reason, Basis::Shown));

@@ -7,7 +7,7 @@ use std::io;
 use cudamend_core::{Arch, Os, Platform, Version};
 use cudamend_store::PackageIndex;
 
-use super::callable;
+use super::{callable, enclosing, spelled};
 use crate::Misfit;
 use crate::python::{Interface, Presence, Reader};
 use crate::releases::{Release, WheelFiles, releases};
@@ -22,6 +22,10 @@ const PATCH_STEP: usize = 8;
 const PYTHONS: std::ops::RangeInclusive<u32> = 6..=14;
 /// How many parts the dotted name of a listed module may have.
 const DEEPEST_MODULE: usize = 4;
+/// A folder with more modules than this, such as `transformers.models`, is a catalogue. Its files are not read.
+const LARGEST_FOLDER: usize = 90;
+/// Calls with more arguments by position than this are too rare to list.
+const MOST_POSITIONAL: usize = 6;
 
 /// The last release of each series.
 fn sampled(all: Vec<Release>) -> Vec<Release> {
@@ -53,6 +57,15 @@ fn module_of(path: &str) -> Option<String> {
     (!stem.split('/').any(is_aside)).then(|| stem.replace('/', "."))
 }
 
+/// The parent, and the last part.
+fn split(module: &str) -> (&str, &str) {
+    module.rsplit_once('.').unwrap_or(("", module))
+}
+
+fn is_among(listed: &[&str], module: &str) -> bool {
+    listed.iter().any(|it| module == *it || it.strip_suffix(".*") == Some(split(module).0))
+}
+
 /// For each module and each name in it, the releases that have it. A submodule's name starts with a dot.
 #[derive(Default)]
 struct Sightings {
@@ -67,15 +80,24 @@ impl Sightings {
         self.seen.entry(key).or_default().insert(release);
     }
 
-    fn add_interface(&mut self, release: usize, reader: &Reader, Interface { definition, method, parts }: &Interface) {
+    fn add_interface(&mut self, release: usize, reader: &Reader, interface: &Interface) {
+        let Interface { definition, method, attributes, signature } = interface;
         let owner = callable(&definition.name, method.as_deref());
         self.add(release, "", format!(".{owner}"), false);
+        let calls = signature.iter().flat_map(|it| {
+            let most = if it.takes_any_positional { MOST_POSITIONAL } else { it.positional.len().min(MOST_POSITIONAL) };
+            let keywords = it.positional.iter().chain(&it.keyword_only).cloned().map(Misfit::Keyword);
+            // These are the releases that require it, until `changes` turns them round.
+            let required = it.required.iter().cloned().map(Misfit::Omitted);
+            keywords.chain(required).chain((1..=most).map(Misfit::Positional))
+        });
+        let parts: Vec<_> = calls.map(|call| spelled(&call)).chain(attributes.iter().cloned()).collect();
         // What seems to have gone may have moved into a base class, a decorator or `**kwargs`.
         let is_kept = |part: &str| match part.strip_suffix('=') {
             Some(keyword) => {
                 reader.call(definition, method.as_deref(), &Misfit::Keyword(keyword.to_owned())) > Presence::Absent
             }
-            None => reader.member(definition, part) > Presence::Absent,
+            None => signature.is_none() && reader.member(definition, part) > Presence::Absent,
         };
         let earlier = self.seen.range((owner.clone(), String::new())..).take_while(|((module, _), _)| *module == owner);
         let earlier =
@@ -84,50 +106,63 @@ impl Sightings {
         parts.iter().chain(&kept).for_each(|part| self.add(release, &owner, part.clone(), !part.starts_with("__")));
     }
 
-    fn read(&mut self, release: usize, files: &WheelFiles, deep: &[&str]) -> io::Result<()> {
+    fn read(&mut self, release: usize, files: &WheelFiles, listed: &[&str]) -> io::Result<()> {
         let reader = Reader::new(files);
-        let enclosing =
-            |module: String| std::iter::successors(Some(module), |it| Some(it.rsplit_once('.')?.0.to_owned()));
-        let modules: BTreeSet<_> = files.paths().filter_map(module_of).flat_map(enclosing).collect();
-        for module in &modules {
-            let parts: Vec<_> = module.split('.').collect();
-            let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
-            let is_private = |parts: &[&str]| parts.iter().any(|part| part.starts_with('_'));
-            let is_listed = deep.iter().any(|it| module == it || it.strip_suffix(".*") == Some(parent));
-            if is_listed
-                || (parts.len() <= DEEPEST_MODULE
-                    && !is_private(&parts[..parts.len() - 1])
-                    && (parts.len() <= 3 || !is_private(&parts)))
-            {
+        let modules: BTreeSet<_> = files.paths().filter_map(module_of).collect();
+        let modules: BTreeSet<_> = modules.iter().flat_map(|module| enclosing(module)).collect();
+        let mut sizes = BTreeMap::<_, usize>::new();
+        modules.iter().for_each(|module| *sizes.entry(split(module).0).or_default() += 1);
+        let is_listed = |module: &str| is_among(listed, module);
+        let is_in_catalogue =
+            |module: &str| enclosing(module).skip(1).any(|it| it.contains('.') && sizes[it] > LARGEST_FOLDER);
+        let depth = |module: &str| module.split('.').count();
+        let is_private = |module: &str| module.split('.').any(|part| part.starts_with('_'));
+        let is_prominent = |module: &str| is_listed(module) || (depth(module) <= 2 && !is_private(module));
+
+        let mut offered = BTreeSet::new();
+        for &module in &modules {
+            let (parent, last) = split(module);
+            let is_public = depth(module) <= DEEPEST_MODULE && !is_private(module);
+            if is_listed(module) || is_public || (depth(module) <= 3 && !is_private(parent)) {
                 self.add(release, parent, format!(".{last}"), true);
                 self.add(release, parent, last.to_owned(), false);
             }
-            if is_listed || (parts.len() <= 2 && !is_private(&parts)) {
-                let names =
-                    reader.names(module).into_iter().filter(|(name, _)| !name.starts_with("__") && name.len() > 2);
-                names.for_each(|(name, is_own)| self.add(release, module, name, is_own));
-                let public = reader.interfaces(module).into_iter().filter(|it| !it.definition.name.starts_with('_'));
-                public.for_each(|interface| self.add_interface(release, &reader, &interface));
+            if is_listed(module) || (is_public && !is_in_catalogue(module)) {
+                for (name, is_own) in reader.names(module) {
+                    offered.extend(is_prominent(module).then(|| name.clone()));
+                    if !name.starts_with(if is_prominent(module) { "__" } else { "_" }) && name.len() > 2 {
+                        self.add(release, module, name, is_own);
+                    }
+                }
             }
+        }
+        for module in modules.into_iter().filter(|module| is_listed(module) || !is_in_catalogue(module)) {
+            let interfaces = reader.interfaces(module, |name| !name.starts_with('_') && offered.contains(name));
+            interfaces.iter().for_each(|interface| self.add_interface(release, &reader, interface));
         }
         reader.checked(())
     }
 
     /// What came or went apart from its module, grouped by the releases that have it.
-    fn changes(&self, count: usize) -> BTreeMap<(&str, String), Vec<&str>> {
+    fn changes(&self, count: usize, listed: &[&str]) -> BTreeMap<(&str, String), Vec<&str>> {
         let mut changes = BTreeMap::<_, Vec<_>>::new();
         for key @ (module, name) in &self.own {
-            let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
-            let (has, of_module) = (&self.seen[key], self.seen.get(&(parent.to_owned(), format!(".{last}"))));
-            // Of the many attributes, and keywords of plain methods, that get added, few are ever missed.
-            let is_minor = module.starts_with(':')
-                && (!name.ends_with('=') || module.contains('/') && !module.ends_with("/__init__"));
+            let (parent, last) = split(module);
+            let of_module = self.seen.get(&(parent.to_owned(), format!(".{last}")));
+            let has = match of_module.filter(|_| name.ends_with('!')) {
+                Some(all) => all - &self.seen[key],
+                None => self.seen[key].clone(),
+            };
+            // Much is added that no program misses: attributes, and whatever lies deep in a package.
+            let is_minor = match module.strip_prefix(':') {
+                Some(owner) => !name.ends_with('=') || owner.contains("/_") && !owner.ends_with("/__init__"),
+                None => module.split('.').count() > 3 && !is_among(listed, module),
+            };
             let is_removed = has.last() < of_module.and_then(BTreeSet::last);
-            if has.len() < count && Some(has) != of_module && (is_removed || !is_minor) {
+            if (1..count).contains(&has.len()) && Some(&has) != of_module && (is_removed || !is_minor) {
                 let has = Vec::from_iter(has);
-                let runs = has
-                    .chunk_by(|one, next| **one + 1 == **next)
-                    .map(|run| format!("{}-{}", run[0], run[run.len() - 1]));
+                let runs =
+                    has.chunk_by(|one, next| one + 1 == *next).map(|run| format!("{}-{}", run[0], run[run.len() - 1]));
                 changes.entry((module.as_str(), runs.collect::<Vec<_>>().join(","))).or_default().push(name.as_str());
             }
         }
@@ -135,13 +170,14 @@ impl Sightings {
     }
 }
 
-/// Names are read in a package's top module and its public children, and in the `deep` ones: `a.b.c`, or `a.b.*`.
-pub fn generate(index: &PackageIndex, package: &str, deep: &[&str]) -> io::Result<String> {
+/// Names are read in the public modules. Attributes and calls are read for what the top module and its children offer,
+/// and for what the `listed` modules do: `a.b.c`, or `a.b.*`.
+pub fn generate(index: &PackageIndex, package: &str, listed: &[&str]) -> io::Result<String> {
     let wheels = index.wheels(package).map_err(io::Error::other)?;
     let read = sampled(releases(&wheels, PLATFORM, None));
     let mut sightings = Sightings::default();
     for (number, release) in read.iter().enumerate() {
-        sightings.read(number, &WheelFiles::open(index, release)?, deep)?;
+        sightings.read(number, &WheelFiles::open(index, release)?, listed)?;
     }
     let by_python: Vec<_> =
         PYTHONS.map(|minor| (minor, releases(&wheels, PLATFORM, Some(&Version::new(&[3, minor, 99]))))).collect();
@@ -154,7 +190,7 @@ pub fn generate(index: &PackageIndex, package: &str, deep: &[&str]) -> io::Resul
     }
     let tops = sightings.own.iter().filter(|(module, _)| module.is_empty()).map(|(_, name)| &name[1..]);
     let _ = write!(text, "\n+ {} \n", tops.collect::<Vec<_>>().join(" "));
-    for ((module, runs), names) in sightings.changes(read.len()) {
+    for ((module, runs), names) in sightings.changes(read.len(), listed) {
         let _ = writeln!(text, "{module}\t{runs}\t {} ", names.join(" "));
     }
     Ok(text)

@@ -4,6 +4,7 @@ mod lazy;
 mod outline;
 mod reader;
 
+use std::collections::BTreeSet;
 use std::io;
 
 pub use self::reader::{Definition, Interface, Presence, Reader};
@@ -13,6 +14,11 @@ pub trait Files {
     /// The names in a folder: none where it does not exist.
     fn list(&self, folder: &str) -> Vec<String>;
     fn read(&self, path: &str) -> io::Result<Vec<u8>>;
+}
+
+/// The top-level modules that a file imports when it is loaded. A relative import gives an empty name.
+pub fn imports_in(source: &str) -> BTreeSet<String> {
+    outline::Outline::of(source, "", false).imports
 }
 
 #[cfg(test)]

@@ -1,7 +1,7 @@
 //! Looks a name up across modules: through re-exports, stubs and base classes.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
@@ -33,11 +33,12 @@ pub struct Definition {
     pub name: String,
 }
 
-/// A function or a method with its keywords, each ending in `=`, or a class with its attributes.
+/// A class with its attributes, or a function or a method with the calls that it takes.
 pub struct Interface {
     pub definition: Definition,
     pub method: Option<String>,
-    pub parts: Vec<String>,
+    pub attributes: Vec<String>,
+    pub signature: Option<Function>,
 }
 
 pub struct Reader<'f> {
@@ -107,11 +108,6 @@ impl<'f> Reader<'f> {
         let source = self.outline(module, "py");
         let tells_all = source.as_ref().is_some_and(|source| !source.is_dynamic && source.stars.is_empty());
         source.into_iter().chain((!tells_all).then_some("pyi").into_iter().filter_map(|it| self.outline(module, it)))
-    }
-
-    /// The top-level modules that a file imports.
-    pub fn imports_in(source: &str) -> BTreeSet<String> {
-        Outline::of(source, "", false).imports
     }
 
     pub fn module(&self, module: &str) -> Presence {
@@ -186,26 +182,27 @@ impl<'f> Reader<'f> {
         names
     }
 
-    /// The classes and functions that a module itself defines.
-    pub fn interfaces(&self, module: &str) -> Vec<Interface> {
-        let keywords =
-            |it: &Function| it.positional.iter().chain(&it.keyword_only).map(|it| format!("{it}=")).collect::<Vec<_>>();
-        let mut found = Vec::new();
-        for (name, binding) in self.outline(module, "py").iter().flat_map(|outline| &outline.bound) {
-            let mut add = |method: Option<&str>, parts| {
-                let definition = Definition { module: module.to_owned(), name: name.clone() };
-                found.push(Interface { definition, method: method.map(str::to_owned), parts });
+    /// The classes and functions that a module itself defines, among those that are wanted.
+    pub fn interfaces(&self, module: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<Interface> {
+        let (outline, mut found) = (self.outline(module, "py"), Vec::new());
+        for (name, binding) in outline.iter().flat_map(|outline| &outline.bound).filter(|(name, _)| is_wanted(name)) {
+            let definition = Definition { module: module.to_owned(), name: name.clone() };
+            let mut add = |method: Option<&str>, attributes, signature| {
+                let (definition, method) = (definition.clone(), method.map(str::to_owned));
+                found.push(Interface { definition, method, attributes, signature });
             };
             match binding {
-                Binding::Function(function) => add(None, keywords(function)),
+                Binding::Function(function) => add(None, Vec::new(), Some(function.clone())),
                 Binding::Class(class) => {
-                    add(None, class.members.keys().cloned().collect());
-                    if !class.members.contains_key("__init__") {
-                        add(Some("__init__"), class.fields.iter().map(|field| format!("{field}=")).collect());
+                    add(None, class.members.keys().cloned().collect(), None);
+                    if !class.members.contains_key("__init__") && !class.fields.is_empty() {
+                        let keyword_only = self.lineage(&definition).into_iter().flat_map(|it| it.1.fields).collect();
+                        let generated = Function { keyword_only, takes_any_positional: true, ..Function::default() };
+                        add(Some("__init__"), Vec::new(), Some(generated));
                     }
                     for (method, member) in &class.members {
                         if let Binding::Function(function) = member {
-                            add(Some(method), keywords(function));
+                            add(Some(method), Vec::new(), Some(function.clone()));
                         }
                     }
                 }
