@@ -81,9 +81,9 @@ impl Selection {
                 }
             }
             Some(current) => {
-                let step = if current.version == build.version { "the same version in a build" } else { "the nearest" };
-                let former = obstacle.map(|obstacle| format!(": the present one {obstacle}")).unwrap_or_default();
-                format!("{step} that suits{former}")
+                let step = if current.version == build.version { "another build" } else { "the nearest version" };
+                let former = obstacle.map(|obstacle| format!(": the current one {obstacle}")).unwrap_or_default();
+                format!("{step} that works{former}")
             }
             None => self.why_not_newer(wanted, build),
         }
@@ -128,7 +128,7 @@ impl Selection {
                 platform.arch.name()
             ));
         }
-        format!("the newest that suits: {} {}", series_name(next), obstacles.join(", or "))
+        format!("the newest that works: {} {}", series_name(next), obstacles.join(", or "))
     }
 
     fn caveat(&self, build: &Build) -> String {

@@ -53,7 +53,7 @@ pub fn date_of(project: &Project) -> ProjectDate {
 }
 
 fn real(path: &Path) -> PathBuf {
-    crate::read::absolute_name(path).into()
+    crate::names::absolute_name(path).into()
 }
 
 fn work_tree_of(path: &Path) -> Option<&Path> {

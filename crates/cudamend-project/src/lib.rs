@@ -8,6 +8,7 @@ mod date;
 mod edit;
 mod error;
 mod model;
+mod names;
 mod providers;
 mod python;
 mod read;
@@ -16,11 +17,11 @@ mod survey;
 mod walk;
 
 pub use date::{DateBasis, ProjectDate, date_of};
-pub use edit::{EditError, FileEdit, Hunk, NewIndex, Pin, Revision};
+pub use edit::{EditError, NewIndex, Pin, Revision};
 pub use error::ReadError;
 pub use model::{
-    Image, Index, IndexKind, Lock, Locked, Manager, Need, Origin, Parts, Project, PythonLimit, Step, Tool, Unread,
-    WheelName,
+    FileEdit, Hunk, Image, Index, IndexKind, Lock, Locked, Manager, Need, Origin, Parts, Project, PythonLimit, Step,
+    Tool, Unread, WheelName,
 };
 pub use providers::{Provider, is_published_package, provider_of};
 pub use read::{SOURCES_ONLY, TOOLKIT_FILE, entry_files, expand_variables, pinned_toolkit, respelt, root_of};

@@ -178,7 +178,7 @@ impl Index {
     /// The folder that it names, if it is one of wheels and no address.
     pub fn folder(&self, root: &Path) -> Option<PathBuf> {
         // pip looks beside the file that names it first.
-        let beside = root.join(crate::read::folder_of(&self.url.location.file)).join(&self.url.text);
+        let beside = root.join(crate::names::folder_of(&self.url.location.file)).join(&self.url.text);
         let is_folder = self.kind == IndexKind::Links && !self.url.text.contains("://");
         is_folder.then(|| if beside.exists() { beside } else { root.join(&self.url.text) })
     }
@@ -385,4 +385,22 @@ impl Unread {
         let reason = cudamend_core::without_secrets(reason).into_owned();
         Self { location: location.clone(), reason, drops_requirements, include: None }
     }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FileEdit {
+    /// Relative to the project's folder.
+    pub file: String,
+    /// `None` for a new file.
+    pub before: Option<Vec<u8>>,
+    pub after: Vec<u8>,
+    pub hunks: Vec<Hunk>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Hunk {
+    /// Where it starts in the old file.
+    pub line: usize,
+    pub removed: Vec<String>,
+    pub added: Vec<String>,
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::read::joined;
+use crate::names::joined;
 
 /// Environments, caches and what builds leave behind. So are all folders whose name starts with a dot.
 const SKIPPED: [&str; 6] = ["__pycache__", "node_modules", "site-packages", "dist-packages", "wandb", "__pypackages__"];

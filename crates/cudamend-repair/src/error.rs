@@ -58,7 +58,7 @@ impl Hindrance {
     fn advice(&self) -> &'static str {
         match self {
             Self::Changed(_) => "take your changes back or move those files away first",
-            Self::BackupsLost(_) => "`cudamend history` names the former versions, for your installer to bring back",
+            Self::BackupsLost(_) => "reinstall the previous versions yourself; `cudamend history` lists them",
             Self::NeededSince(_) => "uninstall those first",
         }
     }

@@ -10,14 +10,13 @@ use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::{Facts, Python};
 use cudamend_plan::supply;
 
-use crate::install::{Search, Site};
+use crate::install::Search;
 use crate::journal::package_folders;
 use crate::mend::Failed;
 use crate::proposal::Cures;
 use crate::session::{Objection, Work, errors};
-use crate::{
-    Fixer, InstallRequest, Proposal, RepairError, RepairReport, Status, aftercare, conda, hook, proof, wheels,
-};
+use crate::site::Site;
+use crate::{Fixer, Proposal, RepairError, RepairReport, Status, aftercare, conda, hook, proof, wheels};
 
 /// One cure can uncover the next fault: a new framework lacks libraries, which need a compiler, which needs headers.
 const ROUND_LIMIT: usize = 8;
@@ -104,7 +103,7 @@ impl Fixer<'_> {
             }
         }
         for name in cures.add_ons() {
-            match Search::for_installed(&mut Site::new(self, python, now, &InstallRequest::default())?, name) {
+            match Search::for_installed(&mut Site::new(self, python, now)?, name) {
                 Ok(search) => {
                     proposal.actions.extend(search.actions.iter().cloned());
                     proposal.searches.push(search);
@@ -134,7 +133,7 @@ impl Work<'_> {
             }
             if done.contains(&cures) || done.len() == ROUND_LIMIT {
                 let left = listed(errors(&now.faults).map(|finding| &finding.summary));
-                return Err(RepairError::Declined(format!("after the repair, this was still so: {left}")));
+                return Err(RepairError::Declined(format!("this error remained after the repair: {left}")));
             }
             // Only what the user has seen is downloaded.
             let proposal = match approved.take().filter(|(seen, _)| *seen == cures) {
@@ -154,7 +153,7 @@ impl Work<'_> {
     pub(crate) fn download(&mut self, now: &RepairReport, cures: &Cures, agreed: Proposal) -> Result<(), RepairError> {
         let (fixer, python) = (self.fixer, self.python);
         let site = || {
-            let mut site = Site::new(fixer, python, now, &InstallRequest::default())?;
+            let mut site = Site::new(fixer, python, now)?;
             site.note_changes([]).map(|()| site)
         };
         if let Some(offer) = &agreed.conda {

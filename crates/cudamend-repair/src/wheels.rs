@@ -195,7 +195,7 @@ pub fn adopt(
     let (mut changes, mut summary) = (Changes::new(), Vec::new());
     for package in installed.all.iter().filter(|package| gone.contains(&package.name)) {
         let files =
-            recorded(host, package).filter(|_| !package.is_from_conda(host)).ok_or_else(|| not_ours(package))?;
+            recorded(host, package).filter(|_| package.is_replaceable(host)).ok_or_else(|| not_ours(package))?;
         let mut files: BTreeSet<PathBuf> = files
             .iter()
             .map(|(path, _)| in_site(&python.site, path))

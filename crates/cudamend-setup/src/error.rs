@@ -11,7 +11,7 @@ pub enum SetupError {
     #[error("{}", .0.summary)]
     Impasse(Impasse),
     /// The nearest builds leave errors.
-    #[error("no set of versions mends these errors")]
+    #[error("no combination of versions fixes these errors")]
     ErrorsRemain(Box<Mending>),
     #[error("uv finds no set that meets the requirements:\n{0}")]
     NoSolution(Conflict),

@@ -12,7 +12,7 @@ use crate::commands::{
 const ENDING: &str = "With no command, cudamend runs `check`.
 Exit status: 0, no error; 1, errors were found or remain; 2, cudamend could not do its job.";
 
-/// Finds out why CUDA does not work in a Python environment, repairs it without root, and proves the repair.
+/// Makes a repository run on your GPU: finds out why CUDA fails, repairs it without root, and proves the repair.
 #[derive(Parser)]
 #[command(name = "cudamend", version, args_conflicts_with_subcommands = true, after_help = ENDING)]
 pub struct Cli {
@@ -36,10 +36,10 @@ enum Command {
     /// Name the cause in a pasted log, and check it against this machine
     #[command(after_help = "Example: python train.py 2>&1 | cudamend explain")]
     Explain(explain::Args),
-    /// Mend the errors, and prove the repair
+    /// Repair an environment or a failing command, and prove the repair
     #[command(after_help = "Example: cudamend fix --for build --dry-run")]
     Fix(fix::Args),
-    /// Install a framework or a compiled add-on so that it works on this GPU, and prove it
+    /// Install a project, a framework or a compiled add-on so that it works on this GPU, and prove it
     #[command(after_help = "Example: cudamend install flash-attn --dry-run")]
     Install(install::Args),
     /// Show the edits that outdated Python, C++ and CUDA sources need for the environment's versions

@@ -21,7 +21,7 @@ pub struct Description {
     /// For this processor
     #[arg(long, value_enum, ignore_case = true)]
     arch: Option<Processor>,
-    /// With this Python, such as 3.12 [default: the one at hand if it suits, else the newest that does]
+    /// With this Python, such as 3.12 [default: your Python if it is compatible, else the newest compatible one]
     #[arg(long, value_name = "VERSION", value_parser = python_named)]
     pub python_version: Option<Version>,
 }

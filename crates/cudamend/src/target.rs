@@ -57,7 +57,7 @@ pub struct Hardware {
     /// Judge for this GPU, such as "RTX 4090", A100 or sm_86. May be repeated, or be a list with commas
     #[arg(long, value_name = "NAME", value_parser = gpus::named, value_delimiter = ',')]
     pub gpu: Vec<Gpu>,
-    /// Judge for this driver, such as 550.54.15, and take it to be present and sound
+    /// Assume this driver version, such as 550.54.15, and that it is installed and working
     #[arg(long, value_name = "VERSION", value_parser = cuda::driver_named)]
     pub driver: Option<Version>,
 }
@@ -72,7 +72,7 @@ impl Hardware {
 
 #[derive(clap::Args)]
 pub struct Goal {
-    /// What must work: ordinary use; also run-time compilers; also building extensions; also apex's stricter rule
+    /// What must work: running (run), JIT compilers too (compile), building extensions (build) or building apex (apex)
     #[arg(long = "for", value_name = "PURPOSE", default_value = "run", ignore_case = true, value_parser = purpose())]
     pub purpose: Purpose,
 }

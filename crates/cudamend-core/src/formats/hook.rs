@@ -1,7 +1,5 @@
 //! The settings of the start-up hook, and their effect. `hook/apply.py` in `cudamend-repair` does the same in Python.
 
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::Format;
@@ -13,8 +11,6 @@ pub const SETTINGS_FILE: &str = "_cudamend/settings.json";
 pub const PORTED_FOLDER: &str = "_cudamend/ported";
 pub const PTH_FILE: &str = "_cudamend.pth";
 pub const DISABLE_VARIABLE: &str = "CUDAMEND_DISABLE";
-/// Holds `{name: [value set, value before]}`, so that a child does not take the hook's values for the user's.
-pub const MARK_VARIABLE: &str = "CUDAMEND_SET";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Settings {
@@ -154,20 +150,6 @@ impl Entry {
                 }
                 Change::Set { .. } | Change::Unset | Change::Flag { .. } => {}
             });
-        }
-    }
-}
-
-/// Takes back what a hook in a parent process has set.
-pub fn restore_marked(variables: &mut Variables) {
-    let marks = variables.text(MARK_VARIABLE).unwrap_or_default();
-    let marks: BTreeMap<String, (Option<String>, Option<String>)> = serde_json::from_str(&marks).unwrap_or_default();
-    variables.remove(MARK_VARIABLE);
-    for (name, (set, before)) in marks {
-        match before {
-            _ if variables.text(&name) != set => {}
-            Some(before) => variables.set(&name, before),
-            None => variables.remove(&name),
         }
     }
 }

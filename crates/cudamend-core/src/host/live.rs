@@ -1,15 +1,33 @@
 //! The machine that cudamend runs on.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
 use super::{Host, StoredPath, driver, is_on_search_path, may_come_with_project};
-use crate::{HostPath, Os, Platform, Variables, child, formats::hook};
+use crate::{HostPath, Os, Platform, Variables, child};
 
 /// How long a compiler or an interpreter may take to say what it is.
 const QUESTION_LIMIT: Duration = Duration::from_secs(20);
+
+/// Holds `{name: [value set, value before]}`, so that a child does not take the start-up hook's values for the user's.
+const MARK_VARIABLE: &str = "CUDAMEND_SET";
+
+/// Takes back what a hook in a parent process has set.
+fn restore_marked(variables: &mut Variables) {
+    let marks = variables.text(MARK_VARIABLE).unwrap_or_default();
+    let marks: BTreeMap<String, (Option<String>, Option<String>)> = serde_json::from_str(&marks).unwrap_or_default();
+    variables.remove(MARK_VARIABLE);
+    for (name, (set, before)) in marks {
+        match before {
+            _ if variables.text(&name) != set => {}
+            Some(before) => variables.set(&name, before),
+            None => variables.remove(&name),
+        }
+    }
+}
 
 #[derive(Clone)]
 pub struct LiveHost {
@@ -24,7 +42,7 @@ impl LiveHost {
     }
 
     fn new(mut variables: Variables, current_dir: PathBuf) -> Self {
-        hook::restore_marked(&mut variables);
+        restore_marked(&mut variables);
         Self { variables, current_dir: current_dir.into() }
     }
 

@@ -114,6 +114,11 @@ impl Distribution {
         host.read_text(&self.metadata.join("INSTALLER")).is_some_and(|installer| installer.trim() == "conda")
     }
 
+    /// Whether a wheel can take its place: conda does not own it, and a RECORD says which files to remove.
+    pub fn is_replaceable(&self, host: &dyn Host) -> bool {
+        !self.is_from_conda(host) && host.is_file(&self.metadata.join("RECORD"))
+    }
+
     pub fn summary(&self, host: &dyn Host) -> InstalledPackage {
         let lost = self
             .libraries

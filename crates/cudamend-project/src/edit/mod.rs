@@ -14,7 +14,7 @@ use pep440_rs::{Operator, Version};
 use splices::Splices;
 use systems::Division;
 
-use crate::model::{Dialect, Index, Need, Project, PythonLimit, Step};
+use crate::model::{Dialect, FileEdit, Hunk, Index, Need, Project, PythonLimit, Step};
 use crate::{TOOLKIT_FILE, Written};
 
 /// What a requirement is to be.
@@ -58,24 +58,6 @@ pub struct Revision<'p> {
     /// The oldest Python that the packages take, and the one to use.
     pub python: Option<(Version, Version)>,
     pub toolkit: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct FileEdit {
-    /// Relative to the project's folder.
-    pub file: String,
-    /// `None` for a new file.
-    pub before: Option<Vec<u8>>,
-    pub after: Vec<u8>,
-    pub hunks: Vec<Hunk>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Hunk {
-    /// Where it starts in the old file.
-    pub line: usize,
-    pub removed: Vec<String>,
-    pub added: Vec<String>,
 }
 
 #[derive(Debug, thiserror::Error)]

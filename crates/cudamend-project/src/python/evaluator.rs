@@ -13,7 +13,7 @@ use ruff_python_ast::{self as ast, Expr, PySourceType, Stmt};
 use ruff_text_size::Ranged;
 
 use super::value::{Heap, Value};
-use crate::read::{folder_of, joined};
+use crate::names::{folder_of, joined};
 
 /// Roughly the bytes that an evaluation may produce. One step costs as much as [`STEP`] of them.
 const FUEL: usize = 32 << 20;

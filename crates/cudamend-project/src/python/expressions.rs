@@ -7,7 +7,7 @@ use ruff_text_size::Ranged;
 
 use super::evaluator::{Body, Evaluated, Evaluator, Flow};
 use super::value::Value;
-use crate::read::joined;
+use crate::names::joined;
 
 /// Python's position `at` in a sequence of this length, which counts from the end if it is negative.
 fn position(at: i64, length: usize) -> i64 {

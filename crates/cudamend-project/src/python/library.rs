@@ -5,7 +5,7 @@ use std::path::Path;
 use super::calls::Arguments;
 use super::evaluator::{Evaluated, Evaluator};
 use super::value::Value;
-use crate::read::{folder_of, joined};
+use crate::names::{folder_of, joined};
 
 fn last_part(path: &str) -> &str {
     path.rsplit('/').next().unwrap_or(path)

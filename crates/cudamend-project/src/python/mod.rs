@@ -32,7 +32,7 @@ pub(crate) fn path_changes(suite: &[Stmt], path: &str, around: &Surroundings) ->
         let _ = evaluator.block(code);
         for call in evaluator.observed.drain(..).filter(|call| call.name.starts_with("sys.path")) {
             let folder = call.arguments.positional.last().and_then(value::Value::text);
-            let folder = folder.map(|folder| crate::read::joined(&around.current_folder, folder));
+            let folder = folder.map(|folder| crate::names::joined(&around.current_folder, folder));
             changes.extend(folder.map(|folder| PathChange {
                 statement,
                 folder,

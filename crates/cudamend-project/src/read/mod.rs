@@ -29,7 +29,7 @@ use std::cell::RefCell;
 use std::collections::{BTreeMap, HashSet};
 use std::path::{Path, PathBuf};
 
-use cudamend_core::{HostPath, Location, Os, Variables};
+use cudamend_core::{Location, Os, Variables};
 pub(crate) use entry::readme_of;
 pub use entry::{SOURCES_ONLY, entry_files, root_of};
 pub(crate) use folder::builds_extensions;
@@ -41,6 +41,7 @@ pub(crate) use toml::Node as TomlNode;
 pub(crate) use yaml::Node as YamlNode;
 
 use crate::model::{Dialect, Environment, Inclusion, Manager, Parts, Project, PythonLimit, Step, Unread};
+use crate::names::{absolute_name, folder_of, joined};
 use crate::source::{Source, read_limited};
 use crate::{FileEdit, ReadError, Written};
 
@@ -123,22 +124,6 @@ pub fn pinned_toolkit(folder: &Path) -> Result<Option<Written>, ReadError> {
         }
     }
     Ok(None)
-}
-
-/// The name of what `path` leads to from the folder `base`. Both names are relative to the project.
-pub(crate) fn joined(base: &str, path: &str) -> String {
-    let name = HostPath::from(base).join(path.replace('\\', "/")).tidied().to_string().replace('\\', "/");
-    name.strip_prefix("./").unwrap_or(if name == "." { "" } else { &name }).to_owned()
-}
-
-/// A folder's real path, with `/` between its parts.
-pub(crate) fn absolute_name(folder: &Path) -> String {
-    let folder = if folder == Path::new("") { Path::new(".") } else { folder };
-    dunce::canonicalize(folder).unwrap_or(folder.to_owned()).to_string_lossy().replace('\\', "/")
-}
-
-pub(crate) fn folder_of(name: &str) -> &str {
-    name.rsplit_once('/').map_or("", |(folder, _)| folder)
 }
 
 impl<'a> Reader<'a> {

@@ -11,8 +11,9 @@ use rayon::prelude::*;
 use statements::{Imported, Statement};
 
 use crate::model::{Project, Unread};
+use crate::names::folder_of;
 use crate::read::prose::{self, Run};
-use crate::read::{builds_extensions, folder_of, readme_of};
+use crate::read::{builds_extensions, readme_of};
 use crate::source::{Source, read_limited};
 use crate::walk;
 

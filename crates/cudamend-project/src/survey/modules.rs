@@ -4,8 +4,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::statements::Imported;
 use crate::model::Project;
+use crate::names::{folder_of, joined};
 use crate::providers::longest_known;
-use crate::read::{folder_of, joined, normalised};
+use crate::read::normalised;
 
 /// Where packages are kept, besides the project's own folder.
 const SOURCE_FOLDERS: [&str; 3] = ["src", "python", "lib"];

@@ -5,8 +5,9 @@ use ruff_python_ast::{PySourceType, Stmt};
 use ruff_text_size::Ranged;
 
 use crate::model::{Project, Unread};
+use crate::names::{absolute_name, joined};
 use crate::python::{self, Surroundings};
-use crate::read::{absolute_name, joined, notebook};
+use crate::read::notebook;
 use crate::source::{decoded, read_limited};
 
 /// A larger source is generated data.

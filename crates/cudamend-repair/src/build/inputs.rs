@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use cudamend_core::Variables;
 
-use crate::install::Site;
+use crate::site::Site;
 
 /// In the build's folder. `build.py` and the compiler wrapper append a line `variable NAME` or `path PATH` for each input,
 /// and `python PATH` for each folder of the interpreter and its packages.
@@ -59,7 +59,7 @@ pub struct Inputs {
 impl Inputs {
     /// `named` are the variables that the scripts' text names.
     pub fn read(folder: &Path, named: BTreeSet<String>) -> Self {
-        let text = super::scripts::text_of(&folder.join(FILE));
+        let text = crate::copy::scripts::text_of(&folder.join(FILE));
         let noted = |kind: &'static str| text.lines().filter_map(move |line| line.strip_prefix(kind));
         let mut variables = named;
         variables.extend(noted("variable ").chain(ALWAYS_READ).map(str::to_owned));

@@ -1,10 +1,8 @@
 //! Building one wheel from source: for this environment's torch and these GPUs only, and outside the environment.
 
-mod copy;
 mod inputs;
 mod jobs;
 mod porting;
-mod scripts;
 mod setup;
 mod source;
 mod toolchain;
@@ -21,17 +19,16 @@ use cudamend_core::{Capability, Host, Purpose, Variables, Version, listed};
 use cudamend_store::{Offer, Resolution, Sources, WheelName, Wheels};
 use pep508_rs::Requirement;
 
-pub use self::copy::{copy_for_build, holds_cuda, source_files};
 use self::inputs::Inputs;
 pub(crate) use self::inputs::settings_of;
 pub(crate) use self::source::SourceTree;
 use self::toolchain::Readiness;
-use crate::install::Site;
 use crate::needs::meets;
 use crate::port::PortedCopy;
 use crate::proof::Proof;
 use crate::recipe::Recipe;
 use crate::session::Work;
+use crate::site::Site;
 use crate::{Action, RepairError, activation};
 
 /// One core's time for a file that includes torch's headers, where a package's folder does not say.
@@ -213,7 +210,7 @@ impl Build {
             fixer.host,
             &site.facts,
             &toolchain,
-            gpus,
+            &site.target,
             self.jobs,
             folder,
             &self.ported.nvcc_flags,

@@ -7,8 +7,8 @@ use cudamend_core::{CudaVersion, Version};
 use cudamend_port::Audience;
 
 use super::SourceTree;
-use crate::install::Site;
 use crate::port::{PortedCopy, port_in_place, versions_in};
+use crate::site::Site;
 
 /// An extension is ported whole. Of any other package only the build script is, and the rest once it has failed.
 pub fn port(site: &Site, source: &SourceTree, cuda: Option<CudaVersion>, gcc: Option<u32>) -> io::Result<PortedCopy> {

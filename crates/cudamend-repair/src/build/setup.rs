@@ -8,6 +8,7 @@ use cudamend_inventory::facts::{CompilerKind, Facts};
 
 use super::toolchain::Toolchain;
 use super::wrapper::{self, Settings};
+use crate::site::Target;
 
 /// What makes packages compile their CUDA parts where no GPU is visible, and skip the CPU twins of those.
 const FORCING: [&str; 2] = ["FORCE_CUDA", "FORCE_ONLY_CUDA"];
@@ -61,12 +62,12 @@ pub fn with_compilers(
     host: &dyn Host,
     facts: &Facts,
     toolchain: &Toolchain,
-    gpus: &[Capability],
+    target: &Target,
     jobs: usize,
     folder: &Path,
     nvcc_flags: &[String],
 ) -> io::Result<Variables> {
-    let (os, mut variables) = (host.os(), toolchain.variables.clone());
+    let (os, gpus, mut variables) = (host.os(), &target.gpus, toolchain.variables.clone());
     let (bin, real) = (folder.join("bin"), toolchain.nvcc.folder().folder());
     let wrapper = |name: &str| {
         let path = bin.join(os.program(name));
@@ -109,8 +110,9 @@ pub fn with_compilers(
         ccbin: named.or_else(on_path).filter(|_| !os.is_windows()).map(|path| path.to_path_buf()),
         cc,
         cxx,
-        gpus: gpus.to_vec(),
+        gpus: gpus.clone(),
         standard: toolchain.standard,
+        needs_cxx11_abi: toolchain.standard.is_some() && target.torch.as_ref().is_some_and(|it| it.has_cxx11_abi),
         jobs,
         folder: folder.to_owned(),
     };

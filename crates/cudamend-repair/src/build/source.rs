@@ -10,12 +10,8 @@ use pep508_rs::Requirement;
 use tempfile::TempDir;
 use walkdir::{DirEntry, WalkDir};
 
-use super::copy::{self, copy_for_build};
-use super::scripts::{Scripts, text_of};
-
-/// Where a project keeps code that its own build does not compile.
-const BYSTANDERS: [&str; 8] =
-    ["third_party", "cutlass", "composable_kernel", "test", "tests", "examples", "benchmarks", "docs"];
+use crate::copy::scripts::{Scripts, text_of};
+use crate::copy::{self, BYSTANDERS, copy_for_build};
 
 const ASIDE: [&str; 5] = ["test", "tests", "examples", "benchmarks", "docs"];
 
@@ -35,12 +31,6 @@ pub struct SourceTree {
     pub other_files: usize,
     /// The CUDA libraries whose headers it includes.
     pub libraries: BTreeSet<Component>,
-}
-
-/// Whether a file, named from the project's folder, is CUDA code that the project's own build may compile.
-pub(super) fn is_compiled_cuda(file: &Path) -> bool {
-    file.extension().is_some_and(|it| it == "cu")
-        && !file.iter().any(|part| BYSTANDERS.iter().any(|name| part == *name))
 }
 
 /// Whether a file, named from the project's folder, belongs to its tests, examples or documentation.

@@ -27,6 +27,8 @@ pub struct Settings {
     pub gpus: Vec<Capability>,
     /// The least C++ standard that torch's headers accept.
     pub standard: Option<u32>,
+    /// Whether torch is built with libstdc++'s newer ABI, so that an extension with the older one cannot load.
+    pub needs_cxx11_abi: bool,
     /// What outdated sources need. Each `--pre-include` goes to the C++ compiler too.
     pub nvcc_flags: Vec<String>,
     pub jobs: usize,
@@ -99,9 +101,14 @@ fn wait_for_turn(settings: &Settings) -> io::Result<File> {
     }
 }
 
-/// Raises each `-std=` below `least`.
-fn with_standard(mut words: Vec<String>, least: Option<u32>) -> Vec<String> {
-    let Some(least) = least else { return words };
+/// Raises each `-std=` below torch's, and takes torch's ABI.
+fn suited_to_torch(given: &[String], settings: &Settings) -> Vec<String> {
+    let abi = |word: &String| match settings.needs_cxx11_abi {
+        true => word.replace("_GLIBCXX_USE_CXX11_ABI=0", "_GLIBCXX_USE_CXX11_ABI=1"),
+        false => word.clone(),
+    };
+    let mut words: Vec<_> = given.iter().map(abi).collect();
+    let Some(least) = settings.standard else { return words };
     for word in &mut words {
         let Some((start, year)) = word.rsplit_once("++") else { continue };
         let is_standard = ["-std=c", "-std=gnu", "--std=c", "c"].contains(&start);
@@ -144,7 +151,7 @@ fn architecture_for(gpu: Capability, asked: &[Architecture]) -> Architecture {
 fn for_host(given: &[String], settings: &Settings) -> Vec<String> {
     let is_cpp = given.iter().any(|word| is_source(word) && !word.ends_with(".c"));
     let headers = settings.nvcc_flags.iter().filter_map(|flag| flag.strip_prefix("--pre-include=")).filter(|_| is_cpp);
-    let mut words = with_standard(given.to_vec(), settings.standard);
+    let mut words = suited_to_torch(given, settings);
     words.extend(headers.flat_map(|header| ["-include", header]).map(str::to_owned));
     words
 }
@@ -154,7 +161,7 @@ fn for_nvcc(given: &[String], settings: &Settings) -> Vec<String> {
     if !given.iter().any(|word| is_source(word) || word.ends_with(".o") || word.ends_with(".obj")) {
         return given.to_vec();
     }
-    let mut words = with_standard(given.to_vec(), settings.standard);
+    let mut words = suited_to_torch(given, settings);
     let is_given = |flag: &String| {
         let name = flag.trim_start_matches('-').split('=').next().filter(|&name| name != "pre-include");
         name.is_some_and(|name| given.iter().any(|word| word.contains(name)))
@@ -194,6 +201,7 @@ mod tests {
         let settings = Settings {
             gpus: gpus.iter().copied().map(Capability).collect(),
             standard: Some(20),
+            needs_cxx11_abi: true,
             ..Settings::default()
         };
         for_nvcc(&Vec::from_iter(line.split(' ').map(str::to_owned)), &settings).join(" ")
@@ -221,6 +229,7 @@ mod tests {
     fn the_standard_is_raised_and_other_words_are_left() {
         let line = rewritten("a.cu -std=c++17 --std c++14 -std=gnu++23 -Xlinker -t -I/usr/include/c++12 -ptx", &[80]);
         assert_eq!(line, "a.cu -std=c++20 --std c++20 -std=gnu++23 -Xlinker -t -I/usr/include/c++12 -ptx");
+        assert_eq!(rewritten("a.cu -D_GLIBCXX_USE_CXX11_ABI=0 -E", &[80]), "a.cu -D_GLIBCXX_USE_CXX11_ABI=1 -E");
         assert_eq!(rewritten("--version", &[80]), "--version");
         assert!(rewritten("a.cu -Xlinker -t", &[80]).starts_with("a.cu -Xlinker -t -gencode"));
     }

@@ -7,8 +7,6 @@ mod provenance;
 mod search;
 mod select;
 mod set;
-mod site;
-mod target;
 mod wanted;
 
 use std::path::PathBuf;
@@ -22,10 +20,10 @@ use pep508_rs::Requirement;
 pub use self::provenance::{Provenance, record_origin};
 pub(crate) use self::search::Search;
 pub use self::set::SetInstallation;
-pub(crate) use self::site::Site;
 pub use self::wanted::Wanted;
 use crate::proposal::installing;
 use crate::session::{Objection, Work, errors};
+use crate::site::Site;
 use crate::{Action, Fixer, Proposal, RepairError, RepairReport, Status, aftercare};
 
 #[derive(Clone, Debug, Default)]
@@ -72,7 +70,8 @@ impl Fixer<'_> {
         let mut report = self.begin()?;
         let python = report.facts.python.clone().ok_or(RepairError::NoPython)?;
         let mut concerned: Vec<_> = request.wanted.iter().filter_map(Wanted::name).map(str::to_owned).collect();
-        let mut site = Site::new(self, &python, &report, request)?;
+        let mut site = Site::new(self, &python, &report)?;
+        (site.with_dependencies, site.wheel_dir) = (!request.without_dependencies, request.wheel_dir.clone());
         let steps = match self.objection(&report.facts, &python) {
             _ if report.status == Status::Planned => return Ok(report),
             Some(Objection::ReadOnly(reason) | Objection::Other(reason)) => Err(RepairError::Declined(reason)),

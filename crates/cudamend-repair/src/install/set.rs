@@ -11,7 +11,7 @@ use cudamend_inventory::read::packages::Packages;
 use cudamend_store::Wheels;
 use pep508_rs::Requirement;
 
-use super::{InstallRequest, Provenance, Search, Site, Wanted};
+use super::{Provenance, Search, Site, Wanted};
 use crate::journal::package_folders;
 use crate::port::Porting;
 use crate::proof::{self, Proof};
@@ -47,8 +47,8 @@ impl Fixer<'_> {
             return Ok(report);
         }
         self.transact(&python, report, |work, before| {
-            let request = InstallRequest { without_dependencies: true, wheel_dir, ..InstallRequest::default() };
-            let mut site = Site::new(self, &python, before, &request)?;
+            let mut site = Site::new(self, &python, before)?;
+            (site.with_dependencies, site.wheel_dir) = (false, wheel_dir);
             work.journal.is_new = is_new;
             site.held.clear();
             site.is_resolved = true;

@@ -217,7 +217,7 @@ impl LockedJournal {
     /// Keeps the repair in progress as it stands, with its backups, since taking it back would spoil later work.
     pub(crate) fn abandon(&mut self) -> Result<(), RepairError> {
         if let Some(last) = self.journal.repairs.last_mut() {
-            last.summary.push("never proved: it was left as it stood, since it could not be taken back".to_owned());
+            last.summary.push("never proved: the repair was interrupted and could not be taken back".to_owned());
         }
         self.settle()
     }

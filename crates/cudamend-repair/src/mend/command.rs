@@ -91,7 +91,7 @@ impl Fixer<'_> {
         if report.status == Status::Planned {
             return Ok((RepairReport { reason: Some("the command was not run".to_owned()), ..report }, None));
         }
-        let times = if self.options.dry_run { "once" } else { "now, and again after each cure" };
+        let times = if self.options.dry_run { "once" } else { "now, and again after each change" };
         self.step(&format!("running `{}` {times}", command.line()));
         let Some(failed) = command.run(self.host)? else {
             return Ok((RepairReport { status: Status::Healthy, ..report }, None));

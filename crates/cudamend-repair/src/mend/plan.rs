@@ -105,7 +105,7 @@ impl Search<'_> {
         if !self.fixer.options.allow_version_change
             && cures.packages.iter().flat_map(|it| &it.install).any(moves_a_version)
         {
-            stage.next_steps.push("run the same line with --allow-version-change".to_owned());
+            stage.next_steps.push("run the same command with --allow-version-change".to_owned());
             return declined(format!(
                 "it {}, which needs --allow-version-change",
                 listed(proposal.actions.iter().map(|it| &it.summary))
@@ -181,7 +181,7 @@ impl Search<'_> {
             }
             None if pins.iter().any(|pin| is_condas(&pin.name)) => Some((
                 vec![tool.conda_install(&asked.iter().map(|it| it.to_string().replace(' ', "")).collect::<Vec<_>>())],
-                "it moves a package of conda's",
+                "it would change a package that conda installed",
             )),
             None => None,
         };

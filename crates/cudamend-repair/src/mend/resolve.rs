@@ -114,7 +114,7 @@ impl Search<'_> {
                 };
             }
         }
-        Err(RepairError::Declined("the installer found no set that suits the other packages".to_owned()))
+        Err(RepairError::Declined("the installer found no versions compatible with the other packages".to_owned()))
     }
 }
 

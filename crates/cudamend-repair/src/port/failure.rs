@@ -158,10 +158,7 @@ impl Porting {
             ));
         }
         let cured = distinct(port.findings().filter(|it| it.has_edits()).map(|finding| &finding.rule.summary));
-        let summary = format!(
-            "has the start-up hook port your code as it loads, since {}; no file of yours changes",
-            listed(cured)
-        );
+        let summary = format!("ports your code at import time, without editing your files, since {}", listed(cured));
         Self { summary, files, stand_ins: distinct(stand_ins) }
     }
 

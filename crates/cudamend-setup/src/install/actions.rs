@@ -40,7 +40,7 @@ impl Setup<'_> {
         let (with_cuda, plain): (Vec<_>, Vec<_>) = sources.into_iter().partition(|source| source.files.holds_cuda);
         if !plain.is_empty() {
             actions.push(Action::downloading(
-                format!("builds {}, with whatever else the builds ask for", titles(&plain)),
+                format!("builds {}, and fetches any build dependencies", titles(&plain)),
                 None,
             ));
         }
@@ -51,7 +51,7 @@ impl Setup<'_> {
             );
             actions.push(Action { licences: vec![nvidia_licence()], ..Action::downloading(summary, None) });
         }
-        let proof = "runs the project's imports as a proof, and adds, moves or ports what they show to be needed";
+        let proof = "tests the project's imports, and adds packages, changes versions or ports code if they fail";
         actions.push(Action::local(proof.to_owned()));
         actions.extend(self.kernel.map(crate::Kernel::action));
         actions

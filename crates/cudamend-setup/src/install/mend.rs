@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use cudamend_core::requirement::range_of;
-use cudamend_drift::{Cause, Examiner, Move};
-use cudamend_inventory::read::packages::Distribution;
+use cudamend_drift::{Cause, Examiner, Move, imports_in};
+use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_repair::SetInstallation;
 
 use super::Run;
@@ -59,10 +59,10 @@ impl Run<'_, '_> {
         for failure in proof.failures.iter().chain(&proof.warnings) {
             has_ported |= self.port(site, failure)?;
         }
-        let mut next = None;
+        let (installed, mut next) = (site.installed(), None);
         let of_library = proof.warnings.iter().filter(|warning| self.is_overlooked(warning)).collect::<Vec<_>>();
         for failure in proof.failures.iter().chain(of_library) {
-            next = self.add_missing(site, failure)?.or(next);
+            next = self.add_missing(&installed, failure)?.or(next);
         }
         match next {
             None if has_ported => self.setup.resolver.resolve().map(Some),
@@ -89,7 +89,7 @@ impl Run<'_, '_> {
         let (resolver, top) = (&self.setup.resolver, warning.subject.split('.').next().unwrap_or_default());
         let starts = ["", "src"].map(|folder| resolver.root.join(folder).join(top).join("__init__.py"));
         let is_bare =
-            starts.iter().any(|file| std::fs::read_to_string(file).is_ok_and(|text| !text.contains("import ")));
+            starts.iter().any(|file| std::fs::read_to_string(file).is_ok_and(|text| imports_in(&text).is_empty()));
         let is_optional = |name: &str| {
             resolver.project.extras.iter().flat_map(|(_, needs)| needs).any(|need| need.name == name)
                 || cudamend_packages::known::package(name).is_some_and(|package| !package.is_ordinary())
@@ -101,10 +101,10 @@ impl Run<'_, '_> {
     }
 
     /// Gives the plan with the package that a failure lacks, if that is known and goes with the rest.
-    fn add_missing(&mut self, site: &SetInstallation, failure: &Failure) -> Result<Option<Plan>, SetupError> {
+    fn add_missing(&mut self, installed: &Packages, failure: &Failure) -> Result<Option<Plan>, SetupError> {
         let resolver = &mut self.setup.resolver;
         let is_absent =
-            |module: &&str| resolver.provider(module).is_some_and(|(name, _)| site.installed().get(&name).is_none());
+            |module: &&str| resolver.provider(module).is_some_and(|(name, _)| installed.get(&name).is_none());
         let Some(module) = failure.missing_module().filter(is_absent) else { return Ok(None) };
         let (before, reason) =
             (resolver.checkpoint(), format!("{} needs `{module}`, which is not declared", failure.subject));
@@ -139,14 +139,14 @@ impl Run<'_, '_> {
             let top =
                 Path::new(&frame.file).strip_prefix(&*site.python().site).ok()?.iter().next()?.to_str()?.to_owned();
             let owner = installed.all.iter().find(|it| is_late(it) && modules_of(host, it).contains(&top))?;
-            Some((owner, std::fs::read_to_string(&frame.file).ok()?))
+            Some((owner, imports_in(&std::fs::read_to_string(&frame.file).ok()?)))
         };
-        let Some((owner, text)) = failure.frames().into_iter().rev().find_map(owner) else { return Ok(None) };
+        let Some((owner, imports)) = failure.frames().into_iter().rev().find_map(owner) else { return Ok(None) };
         let date = plan.set.get(&owner.name).and_then(|it| it.published());
         let is_imported = |package: &&Distribution| {
-            let imports =
-                |module: &String| ["import", "from"].iter().any(|word| text.contains(&format!("{word} {module}")));
-            !is_late(package) && !is_gpus(&package.name, plan) && modules_of(host, package).iter().any(imports)
+            !is_late(package)
+                && !is_gpus(&package.name, plan)
+                && modules_of(host, package).iter().any(|it| imports.contains(it))
         };
         let needed = owner.requirements(host, |line| !line.contains("extra"));
         for package in needed.iter().filter_map(|it| installed.get(it.name.as_ref())).filter(is_imported) {

@@ -81,12 +81,11 @@ fn is_installed(host: &dyn Host, installed: &Packages, source: &Source, plan: &P
     }
 }
 
-/// A wheel cannot replace what conda owns, or what has no RECORD. Where the project states no version, such a package
-/// stays and the proof decides.
+/// Where the project states no version, a package that no wheel can replace stays, and the proof decides.
 fn must_stay(host: &dyn Host, plan: &Plan, installed: &Distribution) -> bool {
     let is_open = plan.packages.iter().any(|it| it.name == installed.name && it.basis == Basis::Resolved)
         && !plan.mending.wanted.needs.iter().any(|need| need.name == installed.name && !need.range.is_empty());
-    is_open && (installed.is_from_conda(host) || !installed.metadata.join("RECORD").exists())
+    is_open && !installed.is_replaceable(host)
 }
 
 /// What an environment lacks of a plan.

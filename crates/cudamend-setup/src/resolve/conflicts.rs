@@ -98,7 +98,7 @@ impl Resolver<'_> {
         for name in conflict.too_new() {
             let Some(present) = request.package_dates.get(name).copied().unwrap_or(Some(as_of)) else { continue };
             let next = present.checked_add(as_of.duration_until(present).max(FIRST_STEP)).ok();
-            let reason = "no release of the project's date goes with the rest".to_owned();
+            let reason = "no release from the project's date is compatible with the other packages".to_owned();
             self.moves.later.insert(name.to_owned(), (next.filter(|next| *next < Timestamp::now()), reason));
             has_changed = true;
         }

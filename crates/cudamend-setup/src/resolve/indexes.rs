@@ -29,7 +29,10 @@ impl Resolver<'_> {
             ))
         })?;
         if address.contains('$') {
-            return Err(SetupError::Declined(format!("{}: only a shell could tell this index", index.url.location)));
+            return Err(SetupError::Declined(format!(
+                "{}: this index's URL is computed by a shell",
+                index.url.location
+            )));
         }
         if address.contains("://") {
             return Ok(PyTorchIndex::current().in_place_of(&address));

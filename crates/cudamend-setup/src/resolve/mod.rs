@@ -185,7 +185,7 @@ impl<'a> Resolver<'a> {
             let store = Store::new(PathBuf::new(), false, None);
             if let Err(why) = store.reach_index(&PyTorchIndex::current().url(cuda), name) {
                 self.progress.step(&format!("planning without PyTorch's index, which is out of reach: {why}"));
-                self.note("PyTorch's index is out of reach, so this is the nearest set on the usual one".to_owned());
+                self.note("PyTorch's index is out of reach, so this plan uses the default index".to_owned());
                 self.setting.machine.users_index_only = true;
                 return self.mend();
             }
@@ -274,6 +274,6 @@ impl<'a> Resolver<'a> {
             }
             mending = self.mend()?;
         }
-        Err(SetupError::Declined(format!("uv was asked {MOST_ROUNDS} times, and the set did not settle")))
+        Err(SetupError::Declined(format!("the versions were still changing after {MOST_ROUNDS} resolutions")))
     }
 }

@@ -25,7 +25,7 @@ pub struct Args {
     /// The store to clean [default: CUDAMEND_HOME, else the user's data folder; and the environment's own]
     #[arg(long, value_name = "DIR")]
     store: Option<PathBuf>,
-    /// Take environments that are not there now for deleted, and free their toolkits too
+    /// Treat missing environments as deleted, and free their toolkits too
     #[arg(long)]
     forget_absent: bool,
     /// Print one JSON document

@@ -118,7 +118,7 @@ fn write(page: &mut Page, document: &Document, is_blank: bool) {
     if is_blank {
         page.line("The input is empty. Errors go to stderr, so pipe that too: `COMMAND 2>&1 | cudamend explain`.");
     } else if document.findings.is_empty() {
-        page.line("No CUDA failure was recognised in this text.");
+        page.line("No known failure was recognised in this text.");
     }
     let own = document.machine.as_ref().map_or(&[][..], |machine| &machine.findings);
     for LoggedFinding { finding, confidence, ways, .. } in &document.findings {

@@ -27,7 +27,7 @@ pub struct Args {
 pub struct Place {
     #[command(flatten)]
     environment: Environment,
-    /// Take the edits of this project's files, instead of an environment's repairs
+    /// Act on the edits made to this project's files, instead of an environment's repairs
     #[arg(long, value_name = "PATH", conflicts_with_all = ["python", "pid"])]
     project: Option<PathBuf>,
 }
@@ -70,7 +70,7 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let repairs = LockedJournal::read(&root)?.repairs.iter().map(Entry::from).collect();
     terminal::print(args.json, &Document { schema: SCHEMA, repairs }, |page, document| {
         if document.repairs.is_empty() {
-            page.line(format_args!("No repair stands in {}.", python.map_or(root.into(), |python| python.prefix)));
+            page.line(format_args!("There are no repairs in {}.", python.map_or(root.into(), |python| python.prefix)));
         }
         document.repairs.iter().for_each(|entry| write_entry(page.gap(), entry));
     })?;

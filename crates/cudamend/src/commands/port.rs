@@ -31,7 +31,7 @@ pub struct Args {
     /// Make the edits. `cudamend undo --project` takes them back
     #[arg(long)]
     write: bool,
-    /// With --write: change nothing after all
+    /// Change nothing, even with --write
     #[arg(long)]
     dry_run: bool,
     /// Accepted for scripts: --write asks no question

@@ -69,7 +69,7 @@ fn write(page: &mut Page, document: &Document) {
         }
         [] => (DOUBTFUL, "Nothing was proved: there is no GPU here, and no GPU framework.".to_owned()),
         _ if !document.has_gpu => {
-            (DOUBTFUL, "Nothing failed, but there is no GPU here: that kernels run was not proved.".to_owned())
+            (DOUBTFUL, "Nothing failed, but there is no GPU here, so the kernels were not proved.".to_owned())
         }
         proofs if proofs.iter().all(|proof| proof.on_gpu) => {
             (GOOD, "All ran on the GPU, with the right results.".to_owned())

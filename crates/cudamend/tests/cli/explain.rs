@@ -53,7 +53,7 @@ fn nothing_recognised_is_status_1_and_unreadable_input_is_status_2() {
     let sandbox = Sandbox::new();
     sandbox.write("other.log", "ZeroDivisionError: division by zero\n");
     sandbox.write("train.log.gz", b"\x1f\x8b\x08\x00");
-    sandbox.cudamend(&["explain", "other.log"]).ends_with(1).says("No CUDA failure was recognised");
+    sandbox.cudamend(&["explain", "other.log"]).ends_with(1).says("No known failure was recognised");
     assert_eq!(sandbox.cudamend(&["explain", "--json", "other.log"]).ends_with(1).json()["findings"], json!([]));
     sandbox.cudamend(&["explain"]).ends_with(1).says("2>&1");
     sandbox.cudamend(&["explain", "absent.log"]).ends_with(2).says("absent.log");
@@ -108,7 +108,7 @@ fn the_cause_is_checked_against_a_real_environment() {
     sandbox.write("unknown", "Segmentation fault\n");
     let flags = ["--python", "broken", "--gpu", "A100", "--driver", "580.65.06"];
     let unknown = sandbox.cudamend(&["explain", "unknown"]).args(flags).ends_with(1);
-    unknown.says("No CUDA failure was recognised").says("error[nvvm-missing]").says("cudamend fix");
+    unknown.says("No known failure was recognised").says("error[nvvm-missing]").says("cudamend fix");
 
     let absent = explain("empty");
     assert_eq!((&absent["machine"]["outcome"], &absent["next"]["command"][1]), (&json!("not-found"), &json!("verify")));

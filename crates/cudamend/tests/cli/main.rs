@@ -6,6 +6,7 @@
 mod conda;
 mod explain;
 mod interruptions;
+mod layers;
 mod looking;
 mod mcp;
 mod numba;

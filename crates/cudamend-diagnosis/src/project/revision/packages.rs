@@ -240,7 +240,7 @@ impl<'c, 'p> Reviser<'c, 'p> {
                     &pick.name,
                     Some(pick.pin()),
                     version.or(Some("any".to_owned())),
-                    "the wheel that was named cannot go with this set",
+                    "the pinned wheel does not work with the new versions",
                     Some(need.location()),
                 );
             }
@@ -281,7 +281,7 @@ impl<'c, 'p> Reviser<'c, 'p> {
                 }
                 _ if !need.is_conda() => {}
                 _ if need.name == "cpuonly" || (leaves_conda && is_torchs) => {
-                    self.remove(need, "it served conda's torch")
+                    self.remove(need, "only conda's torch needed it")
                 }
                 Some(pick) if leaves_conda => {
                     let range = if need.is_pin() {

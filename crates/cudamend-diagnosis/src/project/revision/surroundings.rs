@@ -90,7 +90,8 @@ impl<'p> Reviser<'_, 'p> {
         if old == new {
             return;
         }
-        self.cautions.push(format!("the set needs Python 3.{new}, and the project's other pins were made for 3.{old}"));
+        self.cautions
+            .push(format!("the new versions need Python 3.{new}, but the project's other pins were made for 3.{old}"));
         // The chooser was not asked about these, since it would take them for users of the GPU.
         for pick in case.resolution.picks.iter().filter(|pick| pick.via == Via::Index) {
             let has_wheel = |release: &&releases::Release| release.wheel(case.machine().platform, new).is_some();

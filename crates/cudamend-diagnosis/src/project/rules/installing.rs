@@ -57,7 +57,7 @@ fn of_obstacle(case: &Case, obstacle: &Obstacle) -> Finding {
     let release = pick.and_then(|pick| pick.offer.release);
     let has_tag = pick.is_some_and(|pick| pick.offer.version.is_local());
     let summary = match release {
-        _ if code == Code::DependencyMismatch => format!("no {name} meets all that is asked of it"),
+        _ if code == Code::DependencyMismatch => format!("no version of {name} meets all the requirements"),
         None => format!("there is no {title}"),
         Some(release) if release.wheel(case.machine().platform, case.resolution.python).is_none() && !has_tag => {
             match release.wheels_on(case.machine().platform).next() {

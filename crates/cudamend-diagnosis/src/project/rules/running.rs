@@ -155,8 +155,11 @@ fn libraries(case: &Case, pick: &Pick, build: &Build) -> Option<Finding> {
             format!("{} needs {needed}: the project pins that toolkit, and it is not installed", pick.title());
         return Some(warning(case.finding_on(Code::LibraryMissing, pick, summary)));
     }
-    let mut finding =
-        case.finding_on(Code::LibraryMissing, pick, format!("{} needs {needed}, which nothing brings", pick.title()));
+    let mut finding = case.finding_on(
+        Code::LibraryMissing,
+        pick,
+        format!("{} needs {needed}, which no requirement installs", pick.title()),
+    );
     let describe = |found: &Libraries| {
         let cudnn = found.cudnn.flatten().map_or(" and no cuDNN".to_owned(), |major| format!(" and cuDNN {major}"));
         format!("CUDA {}{cudnn}, from {}", listed(found.cuda), found.source)

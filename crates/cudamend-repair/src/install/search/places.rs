@@ -10,9 +10,9 @@ use pep508_rs::Requirement;
 
 use super::{Search, gpus_in_words, narrowed};
 use crate::build::{Build, SourceTree, settings_of};
-use crate::install::Site;
 use crate::install::wanted::Location;
 use crate::recipe::Recipe;
+use crate::site::Site;
 use crate::{Action, RepairError};
 
 /// How far back through a package's releases a wheel that fits is looked for, and a source whose needs can be met.

@@ -68,7 +68,7 @@ fn write_ending(
         Status::Planned => (BOLD, "Nothing was changed"),
         Status::Declined => (BAD, "Nothing was changed"),
         Status::RolledBack => (BAD, "Every change was taken back"),
-        Status::Repaired if reason.is_some() => (BAD, "Repaired in part, and it gets further"),
+        Status::Repaired if reason.is_some() => (BAD, "Repaired in part: the command gets further"),
         Status::Repaired => (GOOD, "Repaired: the command passes"),
     };
     let undo = Some(undo).filter(|_| *status == Status::Repaired);

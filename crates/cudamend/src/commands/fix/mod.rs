@@ -60,7 +60,7 @@ pub struct Change {
     pub goal: Goal,
     #[command(flatten)]
     pub consent: Consent,
-    /// Allow another version of an installed package, where no build of the installed one will do
+    /// Allow upgrading or downgrading installed packages when their current versions cannot work
     #[arg(long)]
     allow_version_change: bool,
     /// Allow changes to the operating system's Python
@@ -208,7 +208,7 @@ fn write(page: &mut Page, document: &Document, edits: &[FileEdit], undo: &str) {
         text::write_findings(page, &document.findings);
     }
     if !edits.is_empty() {
-        page.gap().put(BOLD, "The edit that makes the repair outlast the project's next sync").line("");
+        page.gap().put(BOLD, "Make this edit so that the project's next sync keeps the repair").line("");
         write_diff(page, edits);
     }
     let has_errors = document.findings.iter().any(Finding::is_error);
@@ -216,7 +216,7 @@ fn write(page: &mut Page, document: &Document, edits: &[FileEdit], undo: &str) {
         Status::Healthy => (GOOD, "There is no error to mend, and nothing was changed"),
         Status::Planned => (BOLD, "Nothing was changed"),
         Status::Declined if document.reason.is_some() => (BAD, "Nothing was changed"),
-        Status::Declined => (BAD, "Nothing was changed: this needs the steps above"),
+        Status::Declined => (BAD, "Nothing was changed: follow the steps above"),
         Status::RolledBack => (BAD, "The repair was taken back, and the environment is as it was"),
         Status::Repaired if has_errors => (BAD, "Repaired in part: the errors above remain"),
         Status::Repaired => (GOOD, "Repaired"),

@@ -27,7 +27,7 @@ pub struct Args {
     packages: Vec<String>,
     #[command(flatten)]
     project: ProjectArgs,
-    /// Also edit the project's files to say the set that is installed, and save it as a lock
+    /// Also write the installed versions to the project's files and to a lock file
     #[arg(long, requires = "project")]
     write: bool,
     /// Make the project's environment with this Python, such as 3.12
@@ -38,7 +38,7 @@ pub struct Args {
     kernel: bool,
     #[command(flatten)]
     change: Change,
-    /// Install the packages alone, without what they need
+    /// Do not install the packages' dependencies
     #[arg(long)]
     no_deps: bool,
     /// Also save here the wheels that are built, or fetched from their makers. With --project, save all that is

@@ -301,8 +301,8 @@ impl<'a> Installation<'a> {
         if install.is_done() && !plan.mending.changes.is_empty() && !self.args.write && plan.mending.edits.is_ok() {
             let words = [self.args.project.command("install"), vec!["--write".to_owned()], self.flags()].concat();
             let gain = match self.opened.project.manager {
-                Manager::Uv | Manager::Poetry => "so that the next sync keeps this set",
-                _ => "so that others get this set too",
+                Manager::Uv | Manager::Poetry => "so that the next sync keeps these versions",
+                _ => "so that others get these versions too",
             };
             let line = Shell::usual(Os::CURRENT).line(words);
             install.next_steps.push(format!("to edit the project's files, {gain}: {line}"));

@@ -48,7 +48,7 @@ fn success(document: &Document, proof: &ProjectProof) -> (String, String) {
     let no_kernel = if on_gpu.is_empty() { "Nothing ran on a GPU. " } else { "" };
     match (proof.is_of_requirements, proof.loaded()) {
         (_, loaded) if loaded.is_empty() => {
-            (format!("Installed{kernel}"), format!("{no_kernel}No import of the project's could be tried."))
+            (format!("Installed{kernel}"), format!("{no_kernel}None of the project's imports could be tested."))
         }
         (true, loaded) => (
             format!("Installed: loaded {loaded}{kernel}"),

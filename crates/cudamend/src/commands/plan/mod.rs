@@ -30,7 +30,7 @@ pub struct Args {
     packages: Vec<String>,
     #[command(flatten)]
     project: ProjectArgs,
-    /// Edit the project's files to say the plan, after showing the difference
+    /// Write the planned versions to the project's files, after showing the diff
     #[arg(long, requires = "project", conflicts_with_all = ["format", "ngc"])]
     write: bool,
     #[command(flatten)]

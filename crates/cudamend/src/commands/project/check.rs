@@ -146,6 +146,7 @@ impl Request<'_> {
             words
         };
         let install = with_flags(self.project.command("install"), true);
+        let plan_only = with_flags(self.project.command("plan"), false);
         let write = with_flags([self.project.command("plan"), vec!["--write".to_owned()]].concat(), false);
         let line = |words: &[String]| Shell::usual(Os::CURRENT).line(words);
         let is_of_toolkit = matches!(
@@ -156,12 +157,12 @@ impl Request<'_> {
         let (is_mended, remedy) = (finding.is_error() || is_assumed, &mut finding.remedy);
         match plan.filter(|_| is_mended) {
             Some(Err(impasse)) => {
-                remedy.summary = format!("no set of versions mends this: {}", impasse.summary);
+                remedy.summary = format!("no combination of versions fixes this: {}", impasse.summary);
                 remedy.steps.clone_from(&impasse.changes);
             }
             Some(Ok(mending)) if !mending.remaining.is_empty() => {
                 remedy.summary = "cudamend finds no edit that mends all of this".to_owned();
-                remedy.steps.push(format!("see how near it comes with `{}`", line(&write[..]).replace(" --write", "")));
+                remedy.steps.push(format!("see the closest result with `{}`", line(&plan_only)));
             }
             Some(Ok(mending))
                 if !mending.changes.is_empty()
@@ -173,10 +174,18 @@ impl Request<'_> {
                     .filter_map(|change| Some(format!("{} {}", change.name, change.to.as_ref()?)));
                 let set = listed(moves.take(6));
                 let set = if set.is_empty() { String::new() } else { format!(" ({set})") };
-                (remedy.command, remedy.automatic) = (if can_install { install } else { write.clone() }, true);
-                let effect = if can_install { "installs it" } else { "writes it into the project" };
+                // A pin in prose or in code cannot be edited.
+                let can_write = mending.edits.is_ok();
+                let (command, effect) = match (can_install, can_write) {
+                    (true, _) => (install, "installs it"),
+                    (false, true) => (write.clone(), "writes it into the project"),
+                    (false, false) => (plan_only, "gives the lines that install it"),
+                };
+                (remedy.command, remedy.automatic) = (command, can_install || can_write);
                 remedy.summary = format!("the nearest set that works{set}: `{}` {effect}", line(&remedy.command));
-                remedy.steps.extend(can_install.then(|| format!("edit the project's files with `{}`", line(&write))));
+                remedy.steps.extend(
+                    (can_install && can_write).then(|| format!("edit the project's files with `{}`", line(&write))),
+                );
             }
             _ if is_of_toolkit && can_install => {
                 (remedy.command, remedy.automatic) = (install, true);
@@ -266,7 +275,7 @@ fn write(
             (DOUBTFUL, "These files name no GPU framework that can be judged.".to_owned())
         }
         false if document.resolved.iter().any(|package| package.basis == Basis::Assumed) => {
-            let settling = "Open ranges are only assumed here: `cudamend plan --project` has uv resolve them.";
+            let settling = "Unpinned versions are only assumed here: run `cudamend plan --project` to resolve them.";
             (DOUBTFUL, format!("{} {settling}", text::conclusion(&document.findings)))
         }
         false if document.gpus.is_empty() => {

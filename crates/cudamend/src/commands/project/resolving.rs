@@ -59,7 +59,7 @@ pub fn write_moves(page: &mut Page, plan: &Plan, dating: &Dating) {
     write_cautions(page.gap(), &plan.mending);
     write_list(page, "note", &plan.notes);
     if dating.is_old() {
-        page.put(DIM, "Releases of that date lack later security fixes. `--as-of today` takes today's.").line("");
+        page.put(DIM, "Releases of that date lack later security fixes. Use `--as-of today` for the latest.").line("");
     }
 }
 

@@ -54,7 +54,7 @@ fn two_drifts_are_cured_with_the_packages_that_depend_on_them_and_one_undo_takes
     fix(&shop, &["--yes"], program).ends_with(1).says("--allow-version-change");
     assert_eq!(tree(&shop.prefix), before);
 
-    fix(&shop, AGREED, program).ends_with(0).says("again after each cure").says("trained").says("Repaired");
+    fix(&shop, AGREED, program).ends_with(0).says("again after each change").says("trained").says("Repaired");
     assert!(has(&shop, "depot-2") && has(&shop, "client-1"));
     fix(&shop, AGREED, program).ends_with(0).says("nothing was changed");
     shop.undo();

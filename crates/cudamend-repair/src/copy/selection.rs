@@ -5,7 +5,7 @@ use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use super::git;
-use crate::build::scripts::{Scripts, text_of};
+use super::scripts::{Scripts, text_of};
 
 /// A larger file that is not code counts as data.
 const LARGEST_SOURCE: u64 = 4 << 20;

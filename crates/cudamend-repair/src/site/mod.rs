@@ -1,5 +1,7 @@
 //! The environment as an installation goes on: what it holds now, and what must stay as it is.
 
+mod target;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
@@ -13,8 +15,7 @@ use cudamend_plan::Current;
 use cudamend_store::{Installer, Store};
 use tempfile::TempDir;
 
-use super::InstallRequest;
-use super::target::Target;
+pub(crate) use self::target::Target;
 use crate::needs::{Needs, meets};
 use crate::{Fixer, RepairError, RepairReport};
 
@@ -44,12 +45,7 @@ pub(crate) struct Site<'a> {
 }
 
 impl<'a> Site<'a> {
-    pub fn new(
-        fixer: &'a Fixer<'a>,
-        python: &'a Python,
-        now: &RepairReport,
-        request: &InstallRequest,
-    ) -> Result<Self, RepairError> {
+    pub fn new(fixer: &'a Fixer<'a>, python: &'a Python, now: &RepairReport) -> Result<Self, RepairError> {
         let own_pip = tempfile::tempdir()?;
         let installer = fixer.installer(python).ok_or(RepairError::NoInstaller)?;
         let installer = installer.able_to_resolve(own_pip.path(), fixer.options.offline)?;
@@ -62,8 +58,8 @@ impl<'a> Site<'a> {
             needs: Needs::new(fixer.host, python),
             store: fixer.store(&now.facts, None, false).with_installer(installer.clone()),
             installer,
-            with_dependencies: !request.without_dependencies,
-            wheel_dir: request.wheel_dir.clone(),
+            with_dependencies: true,
+            wheel_dir: None,
             is_resolved: false,
             changed: BTreeSet::new(),
             attempted: BTreeSet::new(),

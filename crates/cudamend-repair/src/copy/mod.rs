@@ -1,14 +1,24 @@
 //! The copy of a user's folder in which a build runs. No link leads out of it, so a build cannot write to the original.
 
 mod git;
+pub mod scripts;
 mod selection;
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use self::scripts::Scripts;
 use self::selection::{Item, Selection};
-use super::scripts::Scripts;
-use super::source::is_compiled_cuda;
+
+/// Where a project keeps code that its own build does not compile.
+pub const BYSTANDERS: [&str; 8] =
+    ["third_party", "cutlass", "composable_kernel", "test", "tests", "examples", "benchmarks", "docs"];
+
+/// Whether a file, named from the project's folder, is CUDA code that the project's own build may compile.
+pub fn is_compiled_cuda(file: &Path) -> bool {
+    file.extension().is_some_and(|it| it == "cu")
+        && !file.iter().any(|part| BYSTANDERS.iter().any(|name| part == *name))
+}
 
 /// Copies what a build of `source` can need into the folder `into`, and returns the folder to build in.
 ///
