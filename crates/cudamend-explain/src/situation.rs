@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cudamend_core::requirement::satisfies;
 use cudamend_core::shell::Shell;
 use cudamend_core::{Arch, Capability, Code, CudaVersion, Os, Version, cuda};
 use cudamend_inventory::facts::Project;
+use cudamend_packages::known;
 
 use crate::Given;
 use crate::interpreter::{Interpreter, Kind};
@@ -96,6 +98,13 @@ impl Situation {
         self.torch.as_ref()?.split_once("+cu")?.1.parse().ok().map(CudaVersion::from_tag)
     }
 
+    /// Whether its torch refuses the C++ standard that add-ons ask for, so that a plain build of one fails.
+    pub fn needs_newer_cxx(&self) -> bool {
+        let rows = known::package("torch").map(|torch| torch.rows()).unwrap_or_default();
+        let ranges = rows.iter().filter(|row| row.cxx_standard.is_some()).flat_map(|row| &row.versions);
+        self.torch_version().is_some_and(|torch| ranges.into_iter().any(|range| satisfies(&torch.to_string(), range)))
+    }
+
     /// The names by which cures ask for these facts. `docs/extending.md` lists them.
     pub fn facts(&self) -> BTreeMap<String, String> {
         let flag = |holds: bool| holds.then(String::new);
@@ -111,6 +120,7 @@ impl Situation {
             ("packages_folder", interpreter.map(|interpreter| interpreter.site.clone())),
             ("python_version", self.python.as_ref().map(Version::to_string)),
             ("sm", self.gpu.map(Capability::dotted)),
+            ("newer_gpu", flag(self.gpu.is_some_and(cudamend_plan::is_newer_gpu))),
             ("driver_cuda", self.driver_level.map(|level| level.to_string())),
             ("torch_version", self.torch_version().map(|version| version.to_string())),
             ("torch_cuda", self.torch_cuda().map(|cuda| cuda.to_string())),

@@ -139,6 +139,37 @@ fn an_old_cudnn_is_kept_out_of_the_environment() {
     assert!(missing("libcudnn.so.8")[0].contains("--target cuda-libs 'nvidia-cudnn-cu12==8.*'"));
 }
 
+#[test]
+fn a_tag_that_was_never_built_is_not_asked_for_again() {
+    for pin in ["torch==2.6.0+cu121", "torch==2.8.0+cu124", "torchvision==0.21.0+cu121"] {
+        let all = ways(&format!("ERROR: No matching distribution found for {pin}"));
+        assert!(!all[0].lines.is_empty() && all.iter().all(|way| !way.lines.concat().contains(pin)), "{all:?}");
+    }
+    assert!(lines("ERROR: No matching distribution found for torch==2.11.0+cu129")[0].ends_with("/cu129"));
+}
+
+#[test]
+fn a_torch_or_a_gpu_that_is_newer_than_the_tables_gets_no_older_build() {
+    for log in [
+        "torch 9.0.0+cu190\nRuntimeError: operator torchvision::nms does not exist".to_owned(),
+        format!("torch 2.16.0+cu132\n{}", NEW_GPU.replace("sm_120", "sm_190")),
+    ] {
+        let all = ways(&log);
+        assert!(all[0].lines == ["cudamend refresh"] && all[0].notes[0].contains("is newer than"), "{all:?}");
+        assert!(all.iter().all(|way| !way.text.contains("add-on") && !way.lines.concat().contains("==")), "{all:?}");
+    }
+}
+
+#[test]
+fn no_line_starts_a_build_that_is_bound_to_fail() {
+    let mamba =
+        |torch| lines(&format!("torch {torch}\nselective_scan_cuda.so: undefined symbol: _ZN3c104cuda9SetDeviceEab"));
+    assert!(mamba("2.13.0+cu130").concat().contains("--no-build-isolation mamba-ssm"));
+    assert_eq!(mamba("2.14.0+cu130").last().unwrap(), "cudamend install mamba-ssm");
+    let cluster = "torch 2.14.0+cu130\n/v/site-packages/torch_cluster/_version_cuda.so: undefined symbol: _ZN5torch3jit17parseSchemaOrNameERKSs";
+    assert!(lines(cluster)[0].contains("--no-index"));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..ProptestConfig::default() })]
 

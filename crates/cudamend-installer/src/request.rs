@@ -292,3 +292,15 @@ fn move_credentials(address: &str, name: &str, variables: &mut Variables) -> Str
     let _ = (url.set_username(""), url.set_password(None));
     url.into()
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wheels_are_limited_only_by_a_glibc_that_is_known() {
+        let linux = Platform { os: Os::Linux, arch: Arch::X86_64 };
+        let target = |glibc: &str| ResolveRequest::new(Version::new(&[3, 12]), linux, glibc.parse().ok()).target();
+        assert_eq!([target(""), target("2.35")], ["x86_64-manylinux_2_40", "x86_64-manylinux_2_35"]);
+    }
+}

@@ -102,6 +102,11 @@ fn undatable(output: &str) -> BTreeSet<String> {
 }
 
 impl Uv {
+    /// The interpreter that uv is run with.
+    pub fn python(&self) -> &Path {
+        &self.python
+    }
+
     pub(crate) fn new(
         program: PathBuf,
         python: &Path,

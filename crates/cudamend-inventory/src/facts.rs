@@ -172,14 +172,18 @@ pub struct ForwardCopy {
     pub files: Vec<HostPath>,
 }
 
+/// The newest CUDA that a driver supports, by its version. Unknown for a branch that is newer than the table.
+pub(crate) fn level_by_version(version: &Version, os: Os) -> Option<CudaVersion> {
+    let newest = cuda::releases().last()?.paired_driver(os);
+    (version.major() <= newest.major()).then(|| cuda::level_of_driver(version, os))
+}
+
 impl Driver {
     /// The newest CUDA that a consumer gets. One that was installed after a repair still gets the host's library.
     pub fn level_for(&self, consumer: &Consumer) -> Option<CudaVersion> {
         let loaded = consumer.driver.as_ref().and_then(|file| file.version.as_ref());
         match &self.forward {
-            Some(forward) if loaded != Some(&forward.version) => {
-                Some(cuda::level_of_driver(self.version.as_ref()?, Os::Linux))
-            }
+            Some(forward) if loaded != Some(&forward.version) => level_by_version(self.version.as_ref()?, Os::Linux),
             _ => self.level,
         }
     }
@@ -200,7 +204,7 @@ impl Driver {
         }
         if let Some(version) = version {
             (self.version, self.version_assumed) = (Some(version.clone()), true);
-            (self.level, self.forward) = (Some(cuda::level_of_driver(version, os)), None);
+            (self.level, self.forward) = (level_by_version(version, os), None);
         }
     }
 }

@@ -1,8 +1,7 @@
 //! The builds that can be installed: the release tables joined with the rows of each `package.toml`.
 //! An installed build is never judged by these, but by its own binaries.
 
-use std::collections::BTreeMap;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
 use cudamend_core::requirement::{markers, range_of};
 use cudamend_core::{Arch, Capability, CudaVersion, Os, Platform, Version, cuda};
@@ -12,7 +11,8 @@ use pep508_rs::{ExtraName, MarkerEnvironment};
 
 use crate::known;
 use crate::package::{Companion, GpuCode, Package, Row};
-use crate::releases::{self, Pythons, Release, System};
+use crate::releases::{self, Pythons, Release, System, Wheels};
+use crate::tables::Tables;
 
 /// One release of a package, for one platform and one CUDA.
 #[derive(Clone, Debug)]
@@ -51,9 +51,7 @@ impl Need {
 
 /// A package's builds that can use a GPU on a platform, newest version first.
 pub fn of(package: &'static Package, platform: Platform) -> &'static [Build] {
-    static CACHE: LazyLock<BTreeMap<&str, [OnceLock<Vec<Build>>; 4]>> =
-        LazyLock::new(|| known::all().iter().map(|package| (package.name, Default::default())).collect());
-    CACHE[package.name][System::of(platform) as usize].get_or_init(|| {
+    Tables::in_use().builds[package.name][System::of(platform) as usize].get_or_init(|| {
         let mut builds = Vec::new();
         for row in package.rows() {
             let all = releases::of(&row.distribution).iter();
@@ -81,7 +79,7 @@ fn on_own_index(row: &'static Row, platform: Platform) -> &'static [CudaVersion]
 /// A companion is built for the CUDAs of the torch that was the newest when it came out.
 fn of_torch_at(day: u32, platform: Platform) -> &'static [CudaVersion] {
     const DAYS_APART: u32 = 3;
-    let torch = releases::of("torch").iter().rfind(|torch| torch.day <= day + DAYS_APART);
+    let torch = releases::of("torch").iter().rfind(|torch| !torch.is_refreshed && torch.day <= day + DAYS_APART);
     let holds = |row: &&Row| row.versions.as_ref().zip(torch).is_some_and(|(own, torch)| own.contains(&torch.version));
     known::package("torch")
         .and_then(|torch| torch.rows().iter().find(holds))
@@ -137,11 +135,15 @@ impl Build {
         };
         let has_cuda =
             row.supply.is_some() || !row.cuda.is_empty() || (row.companion.is_some() && release.usual_cuda().is_some());
+        let listed = release.own_index.iter().flatten().filter(|wheels| wheels.on == System::of(platform));
+        let listed: Vec<_> = listed.filter_map(|wheels| wheels.cuda).collect();
         let own_index = match row.companion {
+            _ if release.is_refreshed => &listed,
             Some(Companion::Tagged | Companion::Untagged) if has_cuda => of_torch_at(release.day, platform),
             _ => on_own_index(row, platform),
         };
         let is_built = |cuda: &&CudaVersion| match System::of(platform) {
+            _ if release.is_refreshed => cuda::release(**cuda).is_some(),
             System::Arm => !row.not_on_arm,
             System::Windows => !row.not_on_windows.contains(cuda),
             _ => true,
@@ -252,17 +254,27 @@ impl Build {
         })
     }
 
+    /// Its wheels, if they state their GPU code.
+    pub fn stating_wheels(&self) -> Option<&'static Wheels> {
+        let release = self.release?;
+        let is_own = |wheels: &&Wheels| wheels.on == System::of(self.platform) && wheels.cuda == self.cuda;
+        release.wheels.iter().chain(release.own_index.iter().flatten()).find(is_own).filter(|it| !it.sm.is_empty())
+    }
+
     /// Its GPU code, or `None` where it compiles at run time or the code is unknown.
     pub fn targets(&self) -> Option<Vec<Target>> {
-        let code = self.code()?;
+        let stated = self.stating_wheels().filter(|_| self.release.is_some_and(|release| release.is_refreshed));
+        let (sm, ptx) = stated.map(|it| (&it.sm, it.ptx)).or_else(|| self.code().map(|code| (&code.sm, code.ptx)))?;
         let target = |number: u32, ptx| Target { ptx, capability: Capability(number), reach: Reach::Usual };
         let ptx_version = self.cuda.and_then(cuda::release).map(|release| release.ptx.series());
-        let machine_code = code.sm.iter().map(|&number| target(number, None));
-        Some(machine_code.chain(code.ptx.map(|number| target(number, ptx_version))).collect())
+        let machine_code = sm.iter().map(|&number| target(number, None));
+        Some(machine_code.chain(ptx.map(|number| target(number, ptx_version))).collect())
     }
 
     pub fn runs_on(&self, gpu: Capability) -> bool {
-        let is_in_range = self.row.oldest_gpu.is_none_or(|oldest| gpu >= oldest)
+        let architectures = self.package.compile.as_ref().and_then(|compile| compile.architectures.as_ref());
+        let is_in_range = architectures.is_none_or(|own| own.serving(gpu).is_some())
+            && self.row.oldest_gpu.is_none_or(|oldest| gpu >= oldest)
             && self.row.newest_gpu.is_none_or(|newest| gpu <= newest);
         let Some(built) = self.cuda else { return is_in_range };
         let has_code = match self.targets() {

@@ -15,6 +15,7 @@ pub mod package;
 mod read_ahead;
 pub mod releases;
 mod replay_all;
+pub mod tables;
 mod ties;
 
 pub use gather::{InventoryError, Subject, gather};

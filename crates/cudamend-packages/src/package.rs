@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::OnceLock;
 
-use cudamend_core::{Capability, CudaVersion, Purpose, Version};
+use cudamend_core::{Arch, Capability, CudaVersion, Os, Platform, Purpose, Version};
 use cudamend_inventory::facts::Vendor;
 use cudamend_inventory::replay::Replay;
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
 use serde::Deserialize;
 
-use crate::files;
+use crate::{files, releases, tables};
 
 /// The proof of a package that has none of its own.
 pub const IMPORT_PROOF: &str = include_str!("import_proof.py");
@@ -46,11 +46,10 @@ pub struct Package {
     pub(crate) code: Vec<GpuCode>,
     #[serde(default)]
     builds: Vec<toml::Table>,
-    /// These two are for `scripts/releases`.
-    #[serde(rename = "since")]
-    _since: Option<String>,
-    #[serde(rename = "states_cuda_in")]
-    _states_cuda_in: Option<String>,
+    /// The first version in its release tables.
+    pub since: Option<pep440_rs::Version>,
+    /// The pattern of the files in its wheels that state their CUDA and their GPU code.
+    pub states_cuda_in: Option<String>,
     /// Any other key holds for every row of `builds`.
     #[serde(flatten)]
     shared: toml::Table,
@@ -120,6 +119,13 @@ pub struct Architectures {
     pub variable: String,
     /// The only `sm_` numbers that count.
     pub values: Vec<u32>,
+}
+
+impl Architectures {
+    /// The value whose machine code runs on a GPU.
+    pub fn serving(&self, gpu: Capability) -> Option<u32> {
+        self.values.iter().copied().rfind(|&value| value <= gpu.0 && Capability(value).major() == gpu.major())
+    }
 }
 
 /// Two versions that fail together although their metadata allows them.
@@ -195,6 +201,8 @@ pub struct Row {
     pub compiles_kernels: bool,
     /// Whether it hands PTX to the driver, which must then be as new as its CUDA libraries.
     pub writes_ptx: bool,
+    /// The C++ standard that its headers insist on, where that is later than what its extensions ask for.
+    pub cxx_standard: Option<u32>,
     /// Whether it fails to find some of the wheels that it pins.
     pub overlooks_wheels: bool,
 }
@@ -288,6 +296,28 @@ impl Package {
     /// Whether its metadata says all that matters, so that an installer can be left to choose its version.
     pub fn is_ordinary(&self) -> bool {
         self.builds.is_empty() && self.shared.is_empty() && self.compile.is_none()
+    }
+
+    pub fn is_on_pytorchs_index(&self) -> bool {
+        let has_builds_there = |row: &Row| matches!(row.companion, Some(Companion::Tagged | Companion::Untagged));
+        self.rows().iter().any(|row| row.own_index.is_some() || has_builds_there(row))
+    }
+
+    pub fn newest_release(&self) -> Option<&'static pep440_rs::Version> {
+        self.rows().iter().filter_map(|row| releases::of(&row.distribution).last()).map(|last| &last.version).max()
+    }
+
+    /// Whether a version is later than every release in the tables, and may exist all the same.
+    pub fn is_newer_than_tables(&self, version: &pep440_rs::Version) -> bool {
+        let version = version.clone().without_local();
+        !tables::are_complete() && self.newest_release().is_some_and(|newest| *newest < version)
+    }
+
+    /// Whether a CUDA is later than that of every build of the newest release, so that an index for it may have
+    /// appeared since.
+    pub fn is_newer_cuda(&'static self, cuda: CudaVersion) -> bool {
+        let builds = crate::builds::of(self, Platform { os: Os::Linux, arch: Arch::X86_64 });
+        builds.first().and_then(|newest| newest.cuda).is_some_and(|newest| newest < cuda)
     }
 
     pub fn needs_torch(&self) -> bool {

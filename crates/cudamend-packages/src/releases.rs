@@ -1,33 +1,39 @@
-//! What the package index says of each release. `scripts/releases` writes the tables; each is read on first use.
+//! What the package index says of each release. `cudamend-refresh` writes these rows.
 
-use std::collections::BTreeMap;
 use std::ops::BitAnd;
-use std::sync::{LazyLock, OnceLock};
+use std::sync::OnceLock;
 
 use cudamend_core::requirement::parse_requirement;
 use cudamend_core::{Arch, CudaVersion, Os, Platform, Version};
+use jiff::Timestamp;
 use pep440_rs::VersionSpecifiers;
 use pep508_rs::Requirement;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::tables::{self, Tables};
 
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Release {
     pub version: pep440_rs::Version,
     /// When it was published, in days since 1970.
     #[serde(default)]
     pub day: u32,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_yanked: bool,
-    #[serde(default)]
+    /// Its `Requires-Python`.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub python: String,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_source: bool,
-    #[serde(default)]
-    python: String,
     pub wheels: Vec<Wheels>,
-    #[serde(default)]
-    requires: Vec<String>,
+    /// Its wheels on PyTorch's index, where that was asked. For a built-in release, `package.toml` names them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub own_index: Option<Vec<Wheels>>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub requires: Vec<String>,
+    /// Whether it is newer than this cudamend, so that nobody has checked the rows of `package.toml` against it.
+    #[serde(skip)]
+    pub is_refreshed: bool,
     #[serde(skip)]
     parsed: OnceLock<Vec<Requirement>>,
     #[serde(skip)]
@@ -35,19 +41,26 @@ pub struct Release {
 }
 
 /// The wheels of a release that differ only in their Python.
-#[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Wheels {
     pub on: System,
-    #[serde(default)]
-    pythons: Vec<u32>,
-    from_python: Option<u32>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pythons: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub from_python: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub glibc: Option<Version>,
     /// The CUDA that they state, for a package with `states_cuda_in`. There, none means the CPU alone.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub cuda: Option<CudaVersion>,
+    /// The GPUs that they state machine code for, and the one that they state PTX for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub sm: Vec<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ptx: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum System {
     Linux,
@@ -108,6 +121,31 @@ impl BitAnd for Pythons {
 }
 
 impl Release {
+    pub fn new(version: pep440_rs::Version, published: Timestamp) -> Self {
+        Self {
+            version,
+            day: day_of(published),
+            is_yanked: false,
+            python: String::new(),
+            has_source: false,
+            wheels: Vec::new(),
+            own_index: None,
+            requires: Vec::new(),
+            is_refreshed: false,
+            parsed: OnceLock::new(),
+            admitted: OnceLock::new(),
+        }
+    }
+
+    pub(crate) fn refreshed(self) -> Self {
+        Self { is_refreshed: true, ..self }
+    }
+
+    /// Whether PyTorch's index, if it serves this package, may have builds of it that the tables lack.
+    pub fn may_have_other_builds(&self) -> bool {
+        self.is_refreshed && self.own_index.is_none()
+    }
+
     /// Its requirements on the packages that have tables, with their markers.
     pub fn requires(&self) -> &[Requirement] {
         self.parsed.get_or_init(|| self.requires.iter().filter_map(|text| parse_requirement(text)).collect())
@@ -142,12 +180,22 @@ impl Release {
     }
 }
 
+pub fn day_of(time: Timestamp) -> u32 {
+    u32::try_from(time.as_second() / 86_400).unwrap_or_default()
+}
+
 /// A distribution's releases, oldest first; none if it has no table.
 pub fn of(distribution: &str) -> &'static [Release] {
-    type Table = (&'static str, OnceLock<Vec<Release>>);
-    static TABLES: LazyLock<BTreeMap<&str, Table>> =
-        LazyLock::new(|| files::ending(".jsonl").map(|(name, text)| (name, (text, OnceLock::new()))).collect());
-    let Some((text, releases)) = TABLES.get(distribution) else { return &[] };
-    let read = |line| serde_json::from_str(line).expect("the tests read every built-in table");
-    releases.get_or_init(|| text.lines().map(read).collect())
+    Tables::in_use().releases(distribution)
+}
+
+/// The minor version of the newest Python that torch has wheels for.
+pub fn newest_python() -> Option<u32> {
+    let wheels = of("torch").iter().flat_map(|torch| &torch.wheels);
+    wheels.flat_map(|wheels| &wheels.pythons).copied().filter(|&minor| minor < u32::BITS).max()
+}
+
+/// Whether releases that the tables lack may have wheels for a Python that those in the tables do not reach.
+pub fn is_newer_python(minor: u32) -> bool {
+    Some(minor) > newest_python() && !tables::are_complete()
 }

@@ -1,7 +1,9 @@
 //! The package folders: each file can be read, and the hand-written rows agree with the generated tables.
 #![cfg(test)]
 
+use cudamend_core::formats::Format;
 use cudamend_core::{Arch, Capability, Os, Platform};
+use cudamend_packages::tables::Refreshed;
 use cudamend_packages::{builds, known, releases};
 
 const LINUX: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
@@ -59,4 +61,26 @@ fn arms_builds_have_gpu_code_of_their_own() {
     let all = builds::of(known::package("torch").unwrap(), ARM);
     let runs_on = |pin: &str, gpu| all.iter().find(|build| build.pin() == pin).unwrap().runs_on(Capability(gpu));
     assert!(runs_on("2.9.1+cu128", 120) && !runs_on("2.9.1+cu126", 100) && !runs_on("2.9.1+cu128", 75));
+}
+
+#[test]
+fn the_rows_of_gpu_code_agree_with_what_torchs_wheels_state() {
+    let builds = [LINUX, ARM].into_iter().flat_map(|platform| builds::of(known::package("torch").unwrap(), platform));
+    let stating: Vec<_> = builds.filter_map(|build| Some((build, build.stating_wheels()?))).collect();
+    assert!(stating.len() > 30);
+    for (build, wheels) in stating {
+        let targets = build.targets().unwrap();
+        for gpu in [50, 61, 70, 75, 80, 89, 90, 100, 110, 120].map(Capability) {
+            let is_stated = wheels.sm.iter().any(|&sm| sm <= gpu.0 && Capability(sm).major() == gpu.major());
+            let in_rows = targets.iter().any(|target| target.ptx.is_none() && target.runs_on(gpu));
+            assert_eq!(in_rows, is_stated, "{} on {gpu}: {wheels:?}", build.pin());
+        }
+    }
+}
+
+#[test]
+fn the_first_format_of_refreshed_releases_opens_whole() {
+    let frozen = include_str!("formats/releases-1.json");
+    let refreshed = Refreshed::parse(frozen, "releases.json".as_ref()).unwrap();
+    assert_eq!(refreshed.to_json().unwrap().trim_end(), frozen.trim_end());
 }

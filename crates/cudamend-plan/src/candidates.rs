@@ -6,9 +6,9 @@ use std::cmp::Reverse;
 use cudamend_core::{CudaVersion, Os, Platform, Purpose, cuda, distinct};
 use cudamend_packages::builds::{self, Build, series};
 use cudamend_packages::package::LibrarySource;
-use cudamend_packages::releases;
 use pep440_rs::Operator;
 
+use crate::machine::Clash;
 use crate::wishes::{Current, Hold, Wanted, Wishes, is_of};
 
 /// A set of the known CUDA releases: one bit for each, in the order of the table.
@@ -33,12 +33,10 @@ pub(crate) fn published(wanted: &Wanted, platform: Platform) -> Vec<&'static Bui
     if named.is_empty() && !wanted.package.is_ordinary() { all.collect() } else { named }
 }
 
-/// A patch that came out after the tables is taken to be like the last that they have.
+/// An installed patch that came out after the tables is taken to be like the last that they have.
 fn later_patch(version: &pep440_rs::Version, published: &[&'static Build]) -> Vec<Build> {
-    let is_before = |newest: &&&Build| {
-        let last = releases::of(newest.distribution()).last();
-        last.is_some_and(|last| last.version < *version) && series(&newest.version) == series(version)
-    };
+    let is_before =
+        |newest: &&&Build| newest.package.is_newer_than_tables(version) && series(&newest.version) == series(version);
     let Some(newest) = published.first().filter(is_before).filter(|_| version.is_stable()) else { return Vec::new() };
     let renumbered = |&build: &&Build| {
         let parts = build.parts.iter().map(|(name, _)| (name.clone(), version.clone())).collect();
@@ -67,13 +65,17 @@ pub(crate) fn of(wishes: &Wishes, wanted: &Wanted) -> Vec<Candidate> {
     }
     let exact = wanted.versions.iter().find(|limit| *limit.operator() == Operator::Equal).map(|limit| limit.version());
     let named = exact.or(wanted.hold.current().map(|current| &current.version));
-    let later = named.map(|version| later_patch(version, &published)).unwrap_or_default();
+    let later = wanted.hold.current().map(|current| later_patch(&current.version, &published)).unwrap_or_default();
     let mut all: Vec<_> =
         later.into_iter().map(Cow::Owned).chain(published.iter().copied().map(Cow::Borrowed)).collect();
+    // A Triton that is there already is only called by `torch.compile`, and torch runs without that.
+    let lies_idle =
+        wanted.package.name == "triton" && wanted.hold != Hold::Newest && wishes.asked_purpose != Purpose::Compile;
+    let suits = |build: &Build| machine.clashes(build).iter().all(|clash| lies_idle && matches!(clash, Clash::Gpu(_)));
     all.retain(|build| {
         let is_withdrawn = build.release.is_some_and(|release| release.is_yanked) && named != Some(&build.version);
         let has_failed = matches!(&wanted.hold, Hold::Replace(current) if current.is(build));
-        !is_withdrawn && !has_failed && wanted.allows(build) && machine.clashes(build).is_empty()
+        !is_withdrawn && !has_failed && wanted.allows(build) && suits(build)
     });
     rank(&mut all, wanted, &published, machine.level());
     let all = all.into_iter().map(|build| Candidate { releases: releases_for(wishes, &build), build });

@@ -5,6 +5,7 @@ use cudamend_core::shell::Shell;
 use cudamend_core::{CudaVersion, Purpose, cuda, listed};
 
 use crate::commands::{InstallTool, Program, commands};
+use crate::installs::linkage_flag;
 use crate::selection::Selection;
 
 fn smallest_image(selection: &Selection) -> String {
@@ -37,6 +38,22 @@ pub fn image_tag(release: CudaVersion, cudnn: Option<u32>, flavour: &str, ubuntu
     let known = cuda::release(release).filter(|_| release >= CudaVersion::new(11, 0));
     let label = known.map_or(release.to_string(), |known| known.image.as_ref().unwrap_or(&known.label).to_string());
     format!("{label}{cudnn}-{flavour}-ubuntu{ubuntu}")
+}
+
+/// What `cudamend install` does for each compiler call, for an image that is built without cudamend.
+fn compiler_settings(selection: &Selection) -> Vec<String> {
+    let (mut lines, mut nvcc_flags) = (Vec::new(), Vec::new());
+    if let Some(standard) = selection.build("torch").and_then(|torch| torch.row.cxx_standard) {
+        lines.extend([
+            format!("# This torch needs C++{standard}. Many extensions ask for less, and the last such flag wins."),
+            format!(r#"RUN printf '#!/bin/sh\nexec g++ "$@" -std=c++{standard}\n' > /opt/g++ && chmod +x /opt/g++"#),
+            "ENV CXX=/opt/g++".to_owned(),
+        ]);
+        nvcc_flags.push(format!("-std=c++{standard}"));
+    }
+    nvcc_flags.extend(linkage_flag(selection.cuda));
+    lines.extend((!nvcc_flags.is_empty()).then(|| format!(r#"ENV NVCC_APPEND_FLAGS="{}""#, nvcc_flags.join(" "))));
+    lines
 }
 
 /// `ngc`: take the base image from NVIDIA's registry rather than from Docker's default one.
@@ -98,6 +115,9 @@ pub fn dockerfile(selection: &Selection, ngc: bool) -> Vec<String> {
     // No GPU is visible while an image is built, so PyTorch cannot tell what to compile for.
     if !add_ons.is_empty() && selection.machine().gpus.is_empty() {
         lines.push(r#"ENV TORCH_CUDA_ARCH_LIST="8.0;9.0+PTX""#.to_owned());
+    }
+    if selection.purpose() >= Purpose::Build {
+        lines.extend(compiler_settings(selection));
     }
     lines.extend(commands(&add_ons, &[], &tool).iter().map(|line| format!("RUN {line}")));
     lines.push(r#"CMD ["python"]"#.to_owned());

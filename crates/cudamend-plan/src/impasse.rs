@@ -1,6 +1,7 @@
 //! When there is no selection: which demands clash, and the smallest change that helps.
 
 use cudamend_core::{Arch, Capability, Os, Purpose, Version, cuda, distinct, listed};
+use cudamend_packages::{releases, tables};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -17,6 +18,16 @@ pub struct Impasse {
     pub demands: Vec<String>,
     /// Each is enough by itself. The smallest comes first.
     pub changes: Vec<String>,
+    /// Whether a demand is newer than the tables, so that there may be a selection after all.
+    #[serde(skip)]
+    pub is_not_judged: bool,
+}
+
+impl Impasse {
+    pub(crate) fn not_judged(demand: String) -> Self {
+        let summary = format!("{demand} is newer than what cudamend knows, and is not judged");
+        Self { summary, demands: vec![demand], changes: vec![tables::ADVICE.to_owned()], is_not_judged: true }
+    }
 }
 
 /// In the order of how little it costs to give each up.
@@ -118,6 +129,9 @@ pub(crate) fn explain(wishes: &Wishes) -> Impasse {
         let eased = without(&rest, demand);
         if search(&eased).is_none() { rest = eased } else { clashing.insert(0, demand) }
     }
+    if let Some(newer) = clashing.iter().find_map(|&demand| newer_than_tables(wishes, demand, &clashing)) {
+        return Impasse::not_judged(newer);
+    }
     let is_implied = |demand: &&Demand<'_>| matches!(demand, Demand::Framework(name) | Demand::Companion(name) if clashing.contains(&Demand::Version(name)));
     let names: Vec<_> =
         clashing.iter().filter(|demand| !is_implied(demand)).map(|&demand| name(wishes, demand)).collect();
@@ -132,24 +146,31 @@ pub(crate) fn explain(wishes: &Wishes) -> Impasse {
     if changes.is_empty() {
         changes = changes_to(&rest).iter().map(|change| format!("{change}; other demands then still clash")).collect();
     }
-    if let Some(&unknown) = clashing.iter().find(|&&demand| is_newer_than_tables(wishes, demand)) {
-        changes.insert(0, format!("upgrade cudamend: {} is newer than what it knows", name(wishes, unknown)));
-    }
-    Impasse { summary, demands: names, changes }
+    Impasse { summary, demands: names, changes, is_not_judged: false }
 }
 
-fn is_newer_than_tables(wishes: &Wishes, demand: Demand<'_>) -> bool {
-    let exceeds = |wanted: &Wanted| {
-        let all = published(wanted, wishes.machine.platform);
-        let is_later =
-            all.first().is_some_and(|newest| wanted.versions.iter().any(|limit| *limit.version() > newest.version));
-        is_later && all.iter().all(|build| !wanted.allows_version(&build.version))
+/// Names a demand that releases which the tables lack may meet.
+fn newer_than_tables(wishes: &Wishes, demand: Demand<'_>, clashing: &[Demand<'_>]) -> Option<String> {
+    let wanted = |demand: &Demand<'_>| match *demand {
+        Demand::Version(name) | Demand::Framework(name) | Demand::Companion(name) => {
+            wishes.wanted.iter().find(|wanted| wanted.name == name)
+        }
+        _ => None,
     };
-    match demand {
-        Demand::Gpu(gpu) => gpu > Capability(20) && cuda::generation(gpu).is_none(),
-        Demand::Version(name) => wishes.wanted.iter().filter(|wanted| wanted.name == name).any(exceeds),
-        _ => false,
+    let (machine, mut packages) = (&wishes.machine, clashing.iter().filter_map(wanted));
+    if let Some((wanted, current)) = wanted(&demand).and_then(|wanted| Some((wanted, wanted.newer_current()?))) {
+        return Some(format!("{} {}", wanted.name, current.version));
     }
+    let is_newer = match demand {
+        Demand::Version(_) => wanted(&demand)?.asks_for_newer(),
+        Demand::Cuda => packages.any(|wanted| machine.cuda.as_ref().is_some_and(|cuda| wanted.may_be_built_for(cuda))),
+        Demand::Gpu(gpu) => crate::is_newer_gpu(gpu) && packages.all(Wanted::takes_later_releases),
+        Demand::Python => {
+            releases::is_newer_python(machine.python.as_ref()?.minor()) && packages.all(Wanted::takes_later_releases)
+        }
+        _ => false,
+    };
+    is_newer.then(|| name(wishes, demand))
 }
 
 /// What to do about one demand, if giving it up is enough.
@@ -164,7 +185,7 @@ fn change(wishes: &Wishes, demand: Demand<'_>) -> Option<String> {
     };
     Some(match demand {
         Demand::Python => {
-            let mut minors: Vec<u32> = (6..=selection.python.minor().max(14)).collect();
+            let mut minors: Vec<u32> = (6..=releases::newest_python()?).collect();
             minors.sort_by_key(|minor| machine.python.as_ref().map(|asked| minor.abs_diff(asked.minor())));
             let works = |minor| works_with(&|wishes| wishes.machine.python = Some(Version::new(&[3, minor])));
             format!("use Python {}", minors.into_iter().find_map(works)?.python)

@@ -1,7 +1,7 @@
 //! A selection as what to ask an installer for.
 
 use cudamend_core::install::{Compilation, Install, Source};
-use cudamend_core::{Capability, Os, Purpose, cuda, distinct};
+use cudamend_core::{Capability, CudaVersion, Os, Purpose, cuda, distinct};
 use cudamend_packages::builds::Build;
 use cudamend_packages::known;
 use cudamend_packages::package::LibrarySource;
@@ -18,8 +18,7 @@ pub fn compilation(name: &str, gpus: &[Capability]) -> Compilation {
     let is_isolated = compile.is_some() && known::package(name).is_some_and(|package| !package.needs_torch());
     let (variable, targets) = match compile.and_then(|compile| compile.architectures.as_ref()) {
         Some(own) => {
-            let serving = |gpu: &Capability| own.values.iter().rfind(|&&value| value <= gpu.0).map(u32::to_string);
-            (own.variable.as_str(), distinct(gpus.iter().filter_map(serving)))
+            (own.variable.as_str(), distinct(gpus.iter().filter_map(|&gpu| Some(own.serving(gpu)?.to_string()))))
         }
         None if is_isolated => ("CUDAARCHS", gpus.iter().map(|gpu| gpu.0.to_string()).collect()),
         None => ("TORCH_CUDA_ARCH_LIST", gpus.iter().map(|gpu| gpu.dotted()).collect()),
@@ -29,6 +28,11 @@ pub fn compilation(name: &str, gpus: &[Capability]) -> Compilation {
     variables.push(("FORCE_CUDA".to_owned(), "1".to_owned()));
     variables.extend(compile.iter().flat_map(|compile| compile.variables.clone()));
     Compilation { variables, is_isolated, location: compile.and_then(|compile| compile.source.clone()) }
+}
+
+/// From CUDA 13 a kernel template links only into the file that defines it. This flag of nvcc restores the earlier rule.
+pub fn linkage_flag(nvcc: CudaVersion) -> Option<String> {
+    (nvcc.major >= 13).then(|| "-static-global-template-stub=false".to_owned())
 }
 
 fn is_unchanged(wanted: &Wanted, build: &Build) -> bool {
@@ -118,7 +122,9 @@ impl Selection {
         let version = match &wanted.hold {
             // What is installed may carry a tag or none, and this matches both.
             Hold::Keep(current) => format!("=={}", current.version),
-            _ if build.release.is_none() => String::new(),
+            _ if build.release.is_none() => {
+                wanted.versions.iter().map(ToString::to_string).collect::<Vec<_>>().join(",")
+            }
             _ => format!("=={}", build.version_on_its_index()),
         };
         let source = if matches!(wanted.hold, Hold::Keep(_)) { Source::UsersIndex } else { source };

@@ -1,5 +1,5 @@
 //! The one place that chooses versions, [`choose`], and the one that spells an installer's lines, [`commands`].
-//! It works from the built-in tables alone, and leaves ordinary dependencies to the installer.
+//! It works from the tables alone, and leaves ordinary dependencies to the installer.
 //!
 //! This crate is internal to cudamend: its API may change in any release.
 
@@ -10,6 +10,7 @@ mod impasse;
 mod installs;
 mod lines;
 mod machine;
+mod newer;
 mod reasons;
 mod search;
 mod selection;
@@ -22,9 +23,10 @@ pub use commands::{CondaTarget, InstallTool, Program, Switch, commands, project_
 use cudamend_core::Purpose;
 pub use dockerfile::{dockerfile, image_tag};
 pub use impasse::Impasse;
-pub use installs::compilation;
+pub use installs::{compilation, linkage_flag};
 pub use lines::{EnvironmentMaker, Setting, lines};
 pub use machine::{Clash, TargetMachine};
+pub use newer::{are_newer, is_newer_gpu, unjudged};
 pub use reasons::Choice;
 pub use selection::Selection;
 pub use wishes::{Current, Hold, Wish};
@@ -34,5 +36,6 @@ pub use words::{Words, WordsError, python_named};
 /// each as near to its wish as those before it allow. A package without a table is left to the installer.
 pub fn choose(wishes: &[Wish], machine: &TargetMachine, purpose: Purpose) -> Result<Selection, Impasse> {
     let wishes = wishes::Wishes::new(wishes, machine.clone(), purpose);
-    search::search(&wishes).ok_or_else(|| impasse::explain(&wishes))
+    let selection = search::search(&wishes).ok_or_else(|| impasse::explain(&wishes))?;
+    newer::downgraded(&selection).map_or(Ok(selection), |title| Err(Impasse::not_judged(title)))
 }

@@ -121,7 +121,9 @@ impl Selection {
         let here =
             published(wanted, platform).into_iter().filter(|other| series(&other.version) == series(&next.version));
         let mut obstacles = distinct(here.filter(is_newer).map(obstacle));
-        if obstacles.is_empty() {
+        if next.release.is_some_and(|release| release.may_have_other_builds()) && next.package.is_on_pytorchs_index() {
+            obstacles.push("may have other builds on PyTorch's index, which could not be read".to_owned());
+        } else if obstacles.is_empty() {
             obstacles.push(format!(
                 "has no GPU build for {} on {}",
                 platform.os.pick("Linux", "Windows"),

@@ -71,7 +71,7 @@ fn extend(
 /// Chosen beside packages whose wheels the tables do not know, which often lag behind the newest Python.
 const SETTLED_PYTHON: u32 = 12;
 
-fn best_python(wishes: &Wishes, pythons: Pythons) -> Version {
+pub(crate) fn best_python(wishes: &Wishes, pythons: Pythons) -> Version {
     let machine = &wishes.machine;
     let is_new = |hold: &Hold| *hold == Hold::Newest;
     let has_others = !wishes.left.is_empty()

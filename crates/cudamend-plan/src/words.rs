@@ -63,8 +63,9 @@ fn cuda_named(text: &str) -> Result<Version, ParseError> {
     });
     let exists = |named: &Version| cuda::releases().iter().any(|release| crate::wishes::is_of(release.cuda, named));
     let newest = cuda::releases().last().map_or(CudaVersion::new(12, 4), |release| release.cuda);
+    let may_come = |named: &Version| named.as_cuda() > newest && named.major() <= newest.major + 2;
     named
-        .filter(exists)
+        .filter(|named| exists(named) || may_come(named))
         .ok_or_else(|| ParseError::new(text, format!("a CUDA release that cudamend knows, such as {newest}")))
 }
 

@@ -137,3 +137,22 @@ fn only_builds_that_exist_are_chosen() {
     let pascal = TargetMachine { gpus: vec![Capability(61)], ..on(Os::Windows, Arch::X86_64, "442.19") };
     assert_eq!(pins(&["torch==1.8.0"], &pascal).unwrap(), "1.8.0+cu101");
 }
+
+#[test]
+fn a_newer_torch_is_not_replaced_by_an_older_one() {
+    let held =
+        |version, hold: fn(Current) -> Hold| Wish::held("torch", hold(Current::new(version, None).unwrap())).unwrap();
+    for wish in [held("9.0.0+cpu", Hold::Replace), held("9.0.0+cu132", Hold::Near)] {
+        assert!(choose(&[wish], &machine(80, "595"), Purpose::Run).unwrap_err().is_not_judged);
+    }
+    // A nightly build has no release to refresh.
+    assert!(choose(&[held("9.0.0.dev1+cpu", Hold::Replace)], &machine(80, "595"), Purpose::Run).is_ok());
+}
+
+#[test]
+fn an_add_on_is_compiled_only_for_code_that_runs_on_the_gpu() {
+    let architectures = |gpu| compilation("flash-attn", &[Capability(gpu)]).variables.remove(0);
+    assert_eq!([architectures(89).1, architectures(103).1], ["80", "100"]);
+    let impasse = choose(&[Wish::typed("flash-attn").unwrap()], &machine(110, "595"), Purpose::Run).unwrap_err();
+    assert!(impasse.summary.starts_with("flash-attn and an sm_110"), "{impasse:?}");
+}

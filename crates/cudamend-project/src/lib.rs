@@ -20,8 +20,8 @@ pub use date::{DateBasis, ProjectDate, date_of};
 pub use edit::{EditError, NewIndex, Pin, Revision};
 pub use error::ReadError;
 pub use model::{
-    FileEdit, Hunk, Image, Index, IndexKind, Lock, Locked, Manager, Need, Origin, Parts, Project, PythonLimit, Step,
-    Tool, Unread, WheelName,
+    FileEdit, Hunk, Image, Index, IndexKind, IndexStrategy, Lock, Locked, Manager, Need, Origin, Parts, Project,
+    PythonLimit, Step, Tool, Unread, WheelName,
 };
 pub use providers::{Provider, is_published_package, provider_of};
 pub use read::{SOURCES_ONLY, TOOLKIT_FILE, entry_files, expand_variables, pinned_toolkit, respelt, root_of};

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use cudamend_core::Location;
+use cudamend_core::{Arch, Location};
 use pep440_rs::{Operator, Version, VersionSpecifiers};
-use pep508_rs::MarkerTree;
+use pep508_rs::{MarkerEnvironment, MarkerTree};
 
 use crate::source::{Source, Written};
 
@@ -74,6 +74,17 @@ impl Project {
         self.steps.iter().flat_map(|step| &step.needs)
     }
 
+    /// The text of one of `uv_settings`.
+    pub fn uv_setting(&self, key: &str) -> Option<String> {
+        Some(self.uv_settings.parse::<toml::Table>().ok()?.get(key)?.as_str()?.to_owned())
+    }
+
+    pub(crate) fn set_uv_setting(&mut self, key: &str, value: &str) {
+        let mut settings: toml::Table = self.uv_settings.parse().unwrap_or_default();
+        settings.insert(key.to_owned(), value.into());
+        self.uv_settings = settings.to_string();
+    }
+
     /// The requirement that installs the project itself, if it is a package.
     pub fn own_package(&self) -> Option<&Need> {
         self.needs().find(|need| matches!(&need.origin, Origin::Folder { path, .. } if path.is_empty()))
@@ -122,10 +133,22 @@ pub enum Tool {
     /// The highest version of all indexes.
     #[default]
     Pip,
-    /// The first index that has the package.
+    /// By its [`IndexStrategy`].
     Uv,
     Poetry,
     Conda,
+}
+
+/// Which index uv takes a package from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum IndexStrategy {
+    /// The first that has the package.
+    #[default]
+    FirstIndex,
+    /// The first that has a fitting version.
+    FirstMatch,
+    /// The one with the highest version, as pip does.
+    BestMatch,
 }
 
 /// One run of an installer.
@@ -141,7 +164,12 @@ pub struct Step {
     pub no_dependencies: bool,
     /// Whether only pages of links are searched.
     pub no_index: bool,
+    pub index_strategy: IndexStrategy,
     pub allows_prereleases: bool,
+    /// uv's `exclude-dependencies`.
+    pub(crate) exclusions: Vec<String>,
+    /// The packages that an override frees from what one other package asks of them.
+    pub partly_overridden: Vec<String>,
     /// Normalised names, or `:all:`.
     pub no_binary: Vec<String>,
     /// Normalised names, or `:all:`.
@@ -158,6 +186,33 @@ pub struct Step {
     pub(crate) command: Option<Range<usize>>,
     /// The files and folders that were read into it, each with the marker under which it was.
     pub(crate) included: BTreeMap<Inclusion, MarkerTree>,
+}
+
+impl Step {
+    /// The packages that are never installed. An override whose marker does not hold removes its package too.
+    pub fn excluded<'a>(&'a self, markers: &'a MarkerEnvironment) -> impl Iterator<Item = &'a str> {
+        let overrides = || self.needs.iter().filter(|need| need.is_override);
+        let applies = move |name: &str| overrides().any(|need| need.name == name && need.marker.evaluate(markers, &[]));
+        let overridden = overrides().map(|need| need.name.as_str()).filter(move |name| !applies(name));
+        self.exclusions.iter().map(String::as_str).chain(overridden)
+    }
+
+    pub(crate) fn set_index_strategy(&mut self, strategy: &str) {
+        self.index_strategy = match strategy {
+            "unsafe-first-match" => IndexStrategy::FirstMatch,
+            "unsafe-best-match" => IndexStrategy::BestMatch,
+            _ => IndexStrategy::FirstIndex,
+        };
+    }
+
+    pub fn stops_at_first_index(&self) -> bool {
+        self.tool == Tool::Uv && self.index_strategy == IndexStrategy::FirstIndex
+    }
+
+    /// uv's `--torch-backend`, which is a word such as `cu126` in the place of an address.
+    pub(crate) fn add_torch_backend(&mut self, backend: Written) {
+        self.indexes.insert(0, Index { name: Some(backend.clone()), url: backend, kind: IndexKind::Extra });
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -359,6 +414,8 @@ pub struct Locked {
 pub struct Image {
     /// As `FROM` gives it, with its tag.
     pub reference: Written,
+    /// The processor that `FROM --platform` names.
+    pub arch: Option<Arch>,
     /// What the system's package manager adds.
     pub system_packages: Vec<String>,
     /// Whether a Python is installed that is not the image's own.

@@ -62,8 +62,7 @@ fn end_of(day: Date) -> Option<Timestamp> {
 
 /// The date that the project gives uv itself.
 fn own_cutoff(project: &Project) -> Option<Timestamp> {
-    let settings: toml::Table = project.uv_settings.parse().ok()?;
-    let text = settings.get("exclude-newer")?.as_str()?;
+    let text = project.uv_setting("exclude-newer")?;
     text.parse().ok().or_else(|| end_of(text.parse().ok()?))
 }
 

@@ -25,7 +25,7 @@ pub use error::{StoreError, with_advice};
 pub use installer::{Installer, Original, Pin, Resolution, Sources, UNSAFE_SETTINGS, Wheels, find_uv, site_under};
 pub use local::LocalFile;
 pub use offer::Offer;
-pub use package_index::{IndexSettings, ListedWheel, PackageIndex, RemoteWheel};
+pub use package_index::{IndexSettings, ListedFile, ListedWheel, PackageIndex, RemoteWheel};
 pub use store::{Store, may_write, users_toolkit_name};
 pub use upkeep::folder_size;
 pub use vendors::{Mirrors, estimated_bytes, nvidia_licence, wheel_names};

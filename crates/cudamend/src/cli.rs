@@ -5,8 +5,8 @@ use cudamend_core::host::driver::{KERNEL_COMMAND, PROBE_COMMAND};
 
 use crate::Exit;
 use crate::commands::{
-    check, clean, completions, diff, env, explain, fix, history, install, mcp, notebook, plan, port, probe, run,
-    snapshot, toolkit, undo, verify, why,
+    check, clean, completions, diff, env, explain, fix, history, install, mcp, notebook, plan, port, probe, refresh,
+    run, snapshot, toolkit, undo, verify, why,
 };
 
 const ENDING: &str = "With no command, cudamend runs `check`.
@@ -69,6 +69,9 @@ enum Command {
     /// Before installing: choose versions that work together, as commands or a Dockerfile
     #[command(after_help = "Example: cudamend plan torch flash-attn --gpu \"RTX 4090\" --format uv")]
     Plan(plan::Args),
+    /// Learn from your package index the releases that are newer than this cudamend, for use offline
+    #[command(after_help = "Example: cudamend refresh")]
+    Refresh(refresh::Args),
     /// Write this machine's state to a small file that is safe to share
     #[command(after_help = "Example: cudamend snapshot --out today.json")]
     Snapshot(snapshot::Args),
@@ -109,7 +112,11 @@ impl Cli {
         if self.verbose {
             crate::verbose::start();
         }
-        match self.command.unwrap_or(Command::Check(self.check)) {
+        let command = self.command.unwrap_or(Command::Check(self.check));
+        if !matches!(command, Command::Completions(_) | Command::ProbeDriver(_) | Command::ProbeKernel(_)) {
+            refresh::use_stored();
+        }
+        match command {
             Command::Check(args) => check::run(&args),
             Command::Why(args) => why::run(&args),
             Command::Fix(args) => fix::run(&args),
@@ -124,6 +131,7 @@ impl Cli {
             Command::Explain(args) => explain::run(&args),
             Command::Toolkit(args) => toolkit::run(&args),
             Command::Plan(args) => plan::run(&args),
+            Command::Refresh(args) => refresh::run(&args),
             Command::Snapshot(args) => snapshot::run(&args),
             Command::Diff(args) => diff::run(&args),
             Command::Mcp => mcp::run(Self::command()),

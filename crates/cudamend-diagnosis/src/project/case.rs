@@ -3,6 +3,7 @@
 use cudamend_core::host::driver::Gpu;
 use cudamend_core::{Capability, Code, Finding, Location, Os, distinct};
 use cudamend_packages::builds::Build;
+use cudamend_packages::tables::ADVICE;
 use cudamend_plan::TargetMachine;
 use cudamend_project::{Need, Origin, Project, Step};
 
@@ -34,6 +35,8 @@ impl<'p> Case<'p> {
             let machine = &mut setting.machine;
             // Docker on Windows runs Linux containers, with the driver of Windows.
             (machine.platform.os, machine.glibc, machine.pythons_at_hand) = (Os::Linux, None, Vec::new());
+            machine.platform.arch =
+                project.image.as_ref().and_then(|image| image.arch).unwrap_or(machine.platform.arch);
             setting.toolkits.clear();
             let brings_driver = image.kind == Kind::Cuda
                 && machine.driver_os == Os::Linux
@@ -166,7 +169,10 @@ impl<'p> Case<'p> {
                 || (pick.is_framework() && !pick.offer.is_cpu && pick.via != Via::Conda && self.lacks_row(pick))
         };
         let picks = self.gpu_packages().filter(is_unknown);
-        let picks = picks.map(|pick| format!("{}: the tables do not describe this {}", pick.location, pick.name));
+        let picks = picks.map(|pick| {
+            let advice = pick.is_newer_than_tables.then(|| format!(", which may be newer than they are; {ADVICE}"));
+            format!("{}: the tables do not describe this {}{}", pick.location, pick.name, advice.unwrap_or_default())
+        });
         let image = self.image.iter().filter(|image| image.kind == Kind::Unknown);
         let image = image.map(|image| {
             format!("{}: what the image `{}` holds is unknown", image.reference.location, image.reference.text)

@@ -29,6 +29,11 @@ pub(super) enum Kind {
     Unknown,
 }
 
+/// The minor version of the Python in the `pytorch/pytorch` image of a torch.
+pub(super) fn python_in_pytorch_image(torch: &pep440_rs::Version) -> Option<u32> {
+    TABLES.pytorch_images.range(..=torch).next_back().map(|(_, &minor)| minor)
+}
+
 impl<'p> ImageFacts<'p> {
     pub fn of(image: &'p Image) -> Self {
         let text = image.reference.text.split('@').next().unwrap_or_default();
@@ -48,7 +53,9 @@ impl<'p> ImageFacts<'p> {
             _ => None,
         };
         let ubuntu = part("ubuntu").or(Some(tag).filter(|_| name.ends_with("ubuntu")));
+        let torch = version.as_ref().filter(|_| kind == Kind::PyTorch).and_then(|it| it.to_string().parse().ok());
         let python = match name.ends_with("python") {
+            _ if let Some(torch) = &torch => python_in_pytorch_image(torch),
             true => version.as_ref().filter(|version| version.parts().len() > 1).map(Version::minor),
             false => ubuntu.and_then(|release| TABLES.pythons.get(release).copied()),
         };
@@ -64,7 +71,7 @@ impl<'p> ImageFacts<'p> {
             cudnn: part("cudnn").filter(|_| kind == Kind::Cuda).map(|major| major.parse().unwrap_or(9)),
             python: python.filter(|_| !image.has_other_python),
             ubuntu,
-            torch: version.filter(|_| kind == Kind::PyTorch).and_then(|version| version.to_string().parse().ok()),
+            torch,
             is_open: kind == Kind::Unknown || adds_cuda || image.runs_scripts,
         }
     }

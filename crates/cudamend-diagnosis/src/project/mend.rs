@@ -29,6 +29,8 @@ pub struct Mending {
     /// The minor version of the Python that the project has as it is.
     pub own_python: u32,
     pub not_judged: Vec<String>,
+    /// Whether the index may have releases that would let more be judged.
+    pub is_newer_than_tables: bool,
     pub wanted: Wanted,
 }
 
@@ -168,6 +170,7 @@ pub fn mend(project: &Project, setting: &Setting) -> Result<Mending, Impasse> {
         remaining,
         own_python: case.resolution.python,
         not_judged: case.not_judged(),
+        is_newer_than_tables: case.resolution.picks.iter().any(|pick| pick.is_newer_than_tables),
         wanted,
     })
 }

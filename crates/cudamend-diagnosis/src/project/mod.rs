@@ -10,6 +10,7 @@ mod image;
 mod locks;
 mod mend;
 mod nearest;
+mod newer;
 mod offers;
 mod pick;
 mod replay;
@@ -85,6 +86,8 @@ pub struct Resolved {
 #[derive(Clone, Debug)]
 pub struct Assessment {
     pub python: Version,
+    /// Whether the project or the user leaves no other Python. Otherwise `plan` may settle on another.
+    pub is_python_fixed: bool,
     pub packages: Vec<Resolved>,
     /// The errors first, and of those the ones that stop the installer.
     pub findings: Vec<Finding>,
@@ -96,6 +99,9 @@ pub fn assess(project: &Project, setting: &Setting) -> Assessment {
     let case = Case::new(project, setting);
     Assessment {
         python: Version::new(&[3, case.resolution.python]),
+        is_python_fixed: setting.machine.python.is_some()
+            || replay::python_of_image(project).is_some()
+            || pythons_for(project, None).len() < 2,
         packages: case.gpu_packages().map(|pick| case.resolved(pick)).collect(),
         findings: rules::judge_stated(&case),
         not_judged: case.not_judged(),

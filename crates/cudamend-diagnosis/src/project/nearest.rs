@@ -6,6 +6,7 @@ use cudamend_packages::builds::series;
 use cudamend_plan::{Current, Hold, Impasse, Selection, TargetMachine, Wish, choose};
 
 use super::case::Case;
+use super::image::python_in_pytorch_image;
 use super::offers::is_on_pytorchs_index;
 use super::pick::{Pick, Via};
 use super::tables::TABLES;
@@ -31,7 +32,10 @@ impl<'p> Case<'p> {
     fn is_held(&self, pick: &Pick) -> bool {
         let Some(package) = pick.package().filter(|_| pick.via != Via::Unknown) else { return false };
         let is_built_on_windows = package.compile.is_some() && self.machine().platform.os == Os::Windows;
+        let is_torch_unknown = self.resolution.pick("torch").is_some_and(|torch| torch.via == Via::Unknown);
         match package.is_ordinary() {
+            // The chooser would bring a second torch for it.
+            _ if package.needs_torch() && is_torch_unknown => false,
             // conda has builds for other Pythons, and NVIDIA's wheels go when torch moves.
             true => pick.need.is_some() && pick.via == Via::Index && !super::tables::is_library_wheel(&pick.name),
             false if pick.is_framework() && self.lacks_row(pick) => false,
@@ -74,7 +78,7 @@ impl<'p> Case<'p> {
     /// The Python that it has now, then those that the project allows, then the rest; of each kind the nearest first.
     fn pythons(&self) -> Vec<Version> {
         let (own, is_of_image) = (self.resolution.python, replay::python_of_image(self.project).is_some());
-        let mut minors: Vec<_> = replay::known_pythons().collect();
+        let mut minors = cudamend_core::distinct(replay::known_pythons().chain([own]));
         minors.sort_by_key(|&minor| {
             let is_at_hand = self.machine().pythons_at_hand.iter().any(|python| python.minor() == minor)
                 && !self.setting.is_described;
@@ -87,10 +91,14 @@ impl<'p> Case<'p> {
     /// Another Python only where the one that the project has now would cost a framework its series.
     fn choose(&self, wishes: &[Wish], machine: &TargetMachine, purpose: Purpose) -> Result<Selection, Impasse> {
         let free = choose(wishes, machine, purpose)?;
-        if free.python.minor() == self.resolution.python || machine.python.is_some() {
+        // A torch that an image holds moves with the image, and the image's Python does too.
+        let is_in_image = self.resolution.pick("torch").is_some_and(|torch| torch.via == Via::Image);
+        let of_image = free.build("torch").filter(|_| is_in_image).and_then(|it| python_in_pytorch_image(&it.version));
+        let python = of_image.unwrap_or(self.resolution.python);
+        if free.python.minor() == python || machine.python.is_some() {
             return Ok(free);
         }
-        let machine = TargetMachine { python: Some(Version::new(&[3, self.resolution.python])), ..machine.clone() };
+        let machine = TargetMachine { python: Some(Version::new(&[3, python])), ..machine.clone() };
         let is_as_near = |kept: &Selection| {
             kept.frameworks().zip(free.frameworks()).all(|(one, other)| series(&one.version) == series(&other.version))
         };

@@ -5,8 +5,8 @@ use cudamend_core::requirement::range_of;
 use cudamend_core::{Arch, CudaVersion, Os, Platform};
 use cudamend_packages::builds::{self, Build};
 use cudamend_packages::releases::{self, Release};
-use cudamend_project::{Index, IndexKind, Step, Tool};
-use pep440_rs::{Operator, Version};
+use cudamend_project::{Index, IndexKind, IndexStrategy, Step};
+use pep440_rs::{Operator, Version, VersionSpecifier, VersionSpecifiers};
 
 use super::tables::package;
 
@@ -14,6 +14,12 @@ pub(super) const LINUX: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 
 
 /// The last torch on the page `torch_stable.html`.
 const LAST_ON_STABLE_PAGE: [u64; 3] = [2, 3, 1];
+/// The first torch with a build for AMD's GPUs on that page. Source: PyTorch's issue 52571.
+const FIRST_FOR_AMD: [u64; 3] = [1, 7, 1];
+/// Before this torch, the build for the default CUDA had no tag. Source: PyTorch's issue 53821.
+const FIRST_ALWAYS_TAGGED: [u64; 3] = [1, 8, 1];
+/// Before this torch, torchaudio had one build for every CUDA. Source: PyTorch's "Previous versions".
+const FIRST_WITH_TAGGED_AUDIO: [u64; 2] = [1, 10];
 
 /// What an address is known to serve.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,6 +46,13 @@ pub(super) fn local_tag(version: &Version) -> Option<String> {
     version.is_local().then(|| version.to_string().split_once('+').map(|(_, tag)| tag.to_owned()))?
 }
 
+pub(super) fn without_tags(range: &VersionSpecifiers) -> VersionSpecifiers {
+    let untagged = |limit: &VersionSpecifier| {
+        VersionSpecifier::from_version(*limit.operator(), limit.version().clone().without_local()).ok()
+    };
+    range.iter().map(|limit| untagged(limit).filter(|_| limit.version().is_local()).unwrap_or(limit.clone())).collect()
+}
+
 impl Shelf {
     /// What `url` has of the package `name`. `None` where it is not meant for that package.
     pub fn of(url: &str, name: &str) -> Option<Self> {
@@ -57,7 +70,9 @@ impl Shelf {
         if !is_pytorchs {
             let is_for_it =
                 lower.contains(name.trim_end_matches("-gpu")) && !is_on_pytorchs_index(name) && name != "jax";
-            return (is_for_it || lower.contains("jetson") || url.contains('$')).then_some(Self::Unknown);
+            // A variable for the user's name or password does not change which index it is.
+            let has_variable = url.rsplit('@').next().is_some_and(|place| place.contains('$'));
+            return (is_for_it || lower.contains("jetson") || has_variable).then_some(Self::Unknown);
         }
         is_on_pytorchs_index(name).then(|| match cuda_of_tag(last) {
             _ if ["nightly", "/test", "/lts"].iter().any(|word| lower.contains(word)) => Self::Unknown,
@@ -90,6 +105,11 @@ pub(super) struct Offer<'p> {
 }
 
 impl Offer<'_> {
+    /// Such a build counts as one for the CPU, since it cannot use an NVIDIA GPU either.
+    pub fn is_for_amd(&self) -> bool {
+        local_tag(&self.version).is_some_and(|tag| tag.starts_with("rocm"))
+    }
+
     pub fn plain(version: Version, release: Option<&'static Release>) -> Self {
         Self { version, release, cuda: None, is_cpu: false, index: None, is_wheel: true }
     }
@@ -121,7 +141,7 @@ pub(super) struct Lookup<'p> {
     pub named: Option<&'p str>,
     pub platform: Platform,
     pub python: u32,
-    /// Versions with a local tag that the project spells out, which are taken to exist.
+    /// The lock's versions that have a local tag. An installer has seen them, so they exist.
     pub tagged: Vec<Version>,
 }
 
@@ -135,10 +155,14 @@ impl<'p> Lookup<'p> {
             return vec![own.and_then(shelf).unwrap_or((Shelf::Usual, own))];
         }
         let of_kind = |kind| indexes.clone().filter(move |index| index.kind == kind).filter_map(shelf);
+        if self.step.no_index {
+            let links: Vec<_> = of_kind(IndexKind::Links).collect();
+            return if links.is_empty() { vec![(Shelf::Unknown, None)] } else { links };
+        }
         let main = of_kind(IndexKind::Main).next().unwrap_or((Shelf::Usual, None));
         let mut shelves: Vec<_> = of_kind(IndexKind::Extra).chain([main]).collect();
         // uv stops at the first index that has the package at all.
-        shelves.truncate(if self.step.tool == Tool::Uv { 1 } else { usize::MAX });
+        shelves.truncate(if self.step.stops_at_first_index() { 1 } else { usize::MAX });
         shelves.extend(of_kind(IndexKind::Links).chain(of_kind(IndexKind::Fallback)));
         shelves
     }
@@ -154,8 +178,10 @@ impl<'p> Lookup<'p> {
         let is_last_resort =
             |offer: &Offer| !offer.is_wheel && offer.release.is_some_and(|release| !release.wheels.is_empty());
         let is_fallback = |offer: &Offer| offer.index.is_some_and(|index| index.kind == IndexKind::Fallback);
+        let is_later_index =
+            |offer: &Offer| self.step.index_strategy == IndexStrategy::FirstMatch && offer.index.is_none();
         offers.sort_by(|one, other| {
-            let rank = |offer| (is_last_resort(offer), is_fallback(offer));
+            let rank = |offer| (is_last_resort(offer), is_fallback(offer), is_later_index(offer));
             rank(one).cmp(&rank(other)).then(other.version.cmp(&one.version))
         });
         offers
@@ -180,7 +206,6 @@ impl<'p> Lookup<'p> {
     }
 
     fn of_pytorch(&self, shelf: Shelf) -> Vec<Offer<'p>> {
-        let has_tags = self.name != "xformers";
         let mut offers = Vec::new();
         for release in releases::of(&self.name) {
             let torch = if self.name == "torch" { Some(release.version.clone()) } else { tied_torch(release) };
@@ -193,6 +218,7 @@ impl<'p> Lookup<'p> {
             cudas.retain(|&cuda| match shelf {
                 Shelf::Cuda(own) => cuda == Some(own),
                 Shelf::Cpu => cuda.is_none(),
+                Shelf::Every { is_stable_page: true } if self.name == "xformers" => false,
                 Shelf::Every { is_stable_page } => {
                     !is_stable_page || torch.as_ref().is_some_and(|torch| torch.release() <= &LAST_ON_STABLE_PAGE[..])
                 }
@@ -201,7 +227,25 @@ impl<'p> Lookup<'p> {
             if [self.platform, LINUX].into_iter().all(|platform| release.wheel(platform, self.python).is_none()) {
                 continue;
             }
+            let is_torch_from = |first: &[u64]| torch.as_ref().is_none_or(|torch| torch.release() >= first);
+            if self.name == "torchaudio" && !is_torch_from(&FIRST_WITH_TAGGED_AUDIO) {
+                offers.extend(cudas.first().map(|_| Offer::plain(release.version.clone(), Some(release))));
+                continue;
+            }
+            let has_amds =
+                shelf == Shelf::Every { is_stable_page: true } && self.platform == LINUX && self.name == "torch";
+            if has_amds && !cudas.is_empty() && is_torch_from(&FIRST_FOR_AMD) {
+                let version = format!("{}+rocm", release.version).parse().unwrap_or(release.version.clone());
+                offers.push(Offer { is_cpu: true, ..Offer::plain(version, Some(release)) });
+            }
             for cuda in cudas {
+                let has_tags = match self.name.as_str() {
+                    "xformers" => {
+                        cuda.is_some_and(|cuda| cuda.major == 11) && release.version.release() < &[0, 0, 28][..]
+                    }
+                    "torch" => is_torch_from(&FIRST_ALWAYS_TAGGED) || cuda.is_none() || cuda != release.usual_cuda(),
+                    _ => true,
+                };
                 let tag = cuda.map_or("cpu".to_owned(), CudaVersion::tag);
                 let version = format!("{}+{tag}", release.version).parse().ok().filter(|_| has_tags);
                 let plain = Offer::plain(version.unwrap_or(release.version.clone()), Some(release));

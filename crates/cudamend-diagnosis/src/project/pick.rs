@@ -21,6 +21,8 @@ pub(super) struct Pick<'p> {
     pub basis: Basis,
     /// Whether its range ends before the newest release.
     pub is_capped: bool,
+    /// Whether it is `Via::Unknown` because a release or a build that the tables lack may be meant.
+    pub is_newer_than_tables: bool,
     /// The project's own requirement on it.
     pub need: Option<&'p Need>,
     /// That one, or else the requirement that brings it.
@@ -80,7 +82,9 @@ impl Pick<'_> {
     pub fn pin(&self) -> String {
         let is_tagged = super::offers::is_on_pytorchs_index(&self.name) && self.name != "xformers";
         match self.offer.cuda {
-            _ if !is_tagged || matches!(self.via, Via::File(_)) => self.offer.version.to_string(),
+            _ if !is_tagged || self.offer.is_for_amd() || matches!(self.via, Via::File(_)) => {
+                self.offer.version.to_string()
+            }
             _ if self.offer.is_cpu => format!("{}+cpu", self.version()),
             Some(cuda) => format!("{}+{}", self.version(), cuda.tag()),
             None => self.version().to_string(),

@@ -8,7 +8,7 @@ use cudamend_project::Project;
 use jiff::{SignedDuration, Timestamp};
 
 use super::image::{ImageFacts, Kind};
-use super::offers::{LINUX, Offer, release_of, tied_torch};
+use super::offers::{Offer, release_of, tied_torch};
 use super::pick::{Basis, Obstacle, Pick, Resolution, Via};
 use super::stated::StepReader;
 use super::tables::{TABLES, package};
@@ -22,8 +22,7 @@ pub(super) fn python_version(minor: u32) -> pep440_rs::Version {
 
 /// The Pythons that the tables have wheels for, newest first.
 pub(super) fn known_pythons() -> impl Iterator<Item = u32> + Clone {
-    let newest = releases::of("torch").last().and_then(|torch| torch.wheels_on(LINUX).next()?.1.newest());
-    (OLDEST_PYTHON..=newest.unwrap_or(OLDEST_PYTHON)).rev()
+    (OLDEST_PYTHON..=releases::newest_python().unwrap_or(OLDEST_PYTHON)).rev()
 }
 
 pub(super) fn admits(project: &Project, minor: u32) -> bool {
@@ -58,6 +57,7 @@ fn in_image(project: &Project) -> Vec<Pick<'_>> {
         via,
         basis: Basis::Pinned,
         is_capped: false,
+        is_newer_than_tables: false,
         need: None,
         cause: None,
         locked: None,

@@ -8,6 +8,7 @@ use pep440_rs::{Operator, Version, VersionSpecifier, VersionSpecifiers};
 use pep508_rs::{ExtraName, MarkerEnvironment};
 
 use super::conda::CondaLookup;
+use super::newer::PackageRequest;
 use super::offers::{Lookup, Offer, Shelf, cuda_of_tag, is_on_pytorchs_index, local_tag, release_of};
 use super::pick::{Basis, Limit, Obstacle, Pick, Resolution, Via};
 use super::tables::{self, pip_name};
@@ -72,6 +73,10 @@ impl<'a, 'p> StepReader<'a, 'p> {
         self.needs.iter().any(|need| need.is_override && need.name == name)
     }
 
+    fn is_excluded(&self, name: &str) -> bool {
+        self.step.excluded(self.markers).any(|excluded| excluded == name)
+    }
+
     /// The environment after this step.
     pub fn read(mut self) -> Resolution<'p> {
         let mut pending = self.named();
@@ -80,7 +85,7 @@ impl<'a, 'p> StepReader<'a, 'p> {
             let order = |(name, _): &(String, _)| (!self.is_stated(name), name != "torch");
             let next = (0..pending.len()).min_by_key(|&index| order(&pending[index])).unwrap_or(0);
             let (name, cause) = pending.remove(next);
-            let Some(pick) = self.pick(&name, cause) else { continue };
+            let Some(pick) = (!self.is_excluded(&name)).then(|| self.pick(&name, cause)).flatten() else { continue };
             if self.add_limits_of(&pick, cause) && pending.iter().all(|(name, _)| name != "torch") {
                 pending.push(("torch".to_owned(), cause));
             }
@@ -132,7 +137,7 @@ impl<'a, 'p> StepReader<'a, 'p> {
         for (name, range) in self.requires(&pick.name, &pick.offer, &pick.extras) {
             let other = self.picks.iter().find(|other| other.name == name);
             has_torch |= name == "torch";
-            if !pick.basis.is_stated() || self.is_overridden(&name) {
+            if !pick.basis.is_stated() || self.is_overridden(&name) || self.step.partly_overridden.contains(&name) {
                 continue;
             }
             let clashes = other.is_some_and(|other| {
@@ -158,14 +163,13 @@ impl<'a, 'p> StepReader<'a, 'p> {
         let named =
             own.clone().find_map(|need| if let Origin::Index(named) = &need.origin { named.as_deref() } else { None });
         let locked = self.project.lock.iter().flat_map(|lock| &lock.packages).filter(|locked| locked.name == name);
-        let tagged = own.flat_map(|need| names_exactly(&need.range)).chain(locked.map(|locked| &locked.version));
         Lookup {
             name: name.to_owned(),
             step: self.step,
             named,
             platform: self.setting.machine.platform,
             python: self.before.python,
-            tagged: tagged.filter(|version| version.is_local()).cloned().collect(),
+            tagged: locked.map(|locked| &locked.version).filter(|version| version.is_local()).cloned().collect(),
         }
     }
 
@@ -251,7 +255,40 @@ impl<'a, 'p> StepReader<'a, 'p> {
             self.requires(name, offer, &[]).into_iter().all(is_met)
         };
         let mut fitting = allowed.iter().filter(|offer| fits(offer));
+        let takes_oldest = match self.project.uv_setting("resolution").as_deref() {
+            Some("lowest-direct") => self.own_need(name).is_some(),
+            strategy => strategy == Some("lowest"),
+        };
+        if takes_oldest {
+            return fitting.min_by_key(|offer| offer.version.clone().without_local()).copied();
+        }
         fitting.clone().find(|offer| is_published(offer)).or(fitting.next_back()).or(allowed.first()).copied()
+    }
+
+    /// Whether the installer may take a release or a build that the tables lack, in place of `chosen`.
+    fn may_get_newer(&self, name: &str, limits: &[Limit<'p>], basis: Basis, chosen: Option<&Offer>) -> bool {
+        let Some(package) = tables::package(name).filter(|package| !package.is_ordinary()) else { return false };
+        let request =
+            PackageRequest { package, lookup: self.lookup(name), ranges: limits.iter().map(|it| &it.range).collect() };
+        let is_tied = |other: &Pick| {
+            other.package().is_some_and(|theirs| match name {
+                "torch" => theirs.needs_torch(),
+                _ => theirs.name == "torch" && package.needs_torch(),
+            })
+        };
+        let follows_newer =
+            self.picks.iter().chain(&self.before.picks).any(|it| it.is_newer_than_tables && is_tied(it));
+        let has_newer_gpu = self.setting.machine.gpus.iter().any(|&gpu| cudamend_plan::is_newer_gpu(gpu));
+        match (basis, chosen) {
+            (Basis::Resolved, _) => {
+                self.setting.resolving.versions.get(name).is_some_and(|version| package.is_newer_than_tables(version))
+            }
+            (Basis::Locked, Some(_)) => false,
+            _ if request.names_newer_index(chosen) => true,
+            (_, None) => request.may_be_met_later(),
+            (Basis::Assumed, _) => follows_newer || (has_newer_gpu && request.takes_later_releases()),
+            _ => false,
+        }
     }
 
     /// `None` for an ordinary package whose version nothing states.
@@ -294,6 +331,8 @@ impl<'a, 'p> StepReader<'a, 'p> {
             None if is_for_gpu(name) => (Basis::Assumed, self.assumed(name, &allowed)),
             None => return None,
         };
+        let is_newer_than_tables = via == Via::Index && self.may_get_newer(name, &limits, basis, chosen);
+        via = if is_newer_than_tables { Via::Unknown } else { via };
         let offer = match (chosen, resolved) {
             (Some(offer), _) => offer.clone(),
             (None, Some(version)) if basis == Basis::Resolved => {
@@ -315,7 +354,19 @@ impl<'a, 'p> StepReader<'a, 'p> {
         let own = self.needs.iter().filter(|need| pip_name(need) == name);
         let extras = own.flat_map(|need| need.extras.clone()).collect();
         let cause = need.or(Some(cause));
-        Some(Pick { name: name.to_owned(), offer, extras, via, basis, is_capped, need, cause, locked, location })
+        Some(Pick {
+            name: name.to_owned(),
+            offer,
+            extras,
+            via,
+            basis,
+            is_capped,
+            is_newer_than_tables,
+            need,
+            cause,
+            locked,
+            location,
+        })
     }
 
     /// The version that was meant where none can be had, and why. No reason is given where the tables cannot tell.
@@ -350,7 +401,9 @@ impl<'a, 'p> StepReader<'a, 'p> {
                 .first()
                 .zip(table.last())
                 .is_some_and(|(first, last)| first.version < version && version < last.version);
-        let is_sure = self.step.tool != Tool::Conda && (release.is_some() || is_gap);
+        // Only PyTorch's index has a table of its tagged builds.
+        let may_be_elsewhere = version.is_local() && !is_on_pytorchs_index(name) && !self.step.indexes.is_empty();
+        let is_sure = self.step.tool != Tool::Conda && (release.is_some() || is_gap) && !may_be_elsewhere;
         let cuda = local_tag(&version).and_then(|tag| cuda_of_tag(&tag));
         (
             Offer { cuda, ..Offer::plain(version, release) },

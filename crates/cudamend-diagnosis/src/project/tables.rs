@@ -18,6 +18,7 @@ pub(super) struct Tables {
     pub not_on_pytorchs_index: Vec<String>,
     pub conda: Conda,
     pub pythons: BTreeMap<String, u32>,
+    pub pytorch_images: BTreeMap<Version, u32>,
     pub python_releases: BTreeMap<String, String>,
 }
 

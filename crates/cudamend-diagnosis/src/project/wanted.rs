@@ -6,12 +6,11 @@ use cudamend_core::HostPath;
 use cudamend_core::install::Install;
 use cudamend_core::requirement::parse_requirement;
 use cudamend_project::{Index, Need, Origin, Pin};
-use pep440_rs::{VersionSpecifier, VersionSpecifiers};
 use pep508_rs::Requirement;
 
 use super::case::Case;
 use super::nearest::Nearest;
-use super::offers::{Shelf, is_on_pytorchs_index};
+use super::offers::{Shelf, is_on_pytorchs_index, without_tags};
 use super::pick::{Basis, Pick, Via};
 use super::revision::{Reviser, range_as_written};
 use super::tables::{TABLES, pip_name};
@@ -40,13 +39,6 @@ pub struct SourcePackage {
     pub requirement: String,
     pub is_editable: bool,
     pub compiles_cuda: bool,
-}
-
-fn without_tags(range: &VersionSpecifiers) -> VersionSpecifiers {
-    let untagged = |limit: &VersionSpecifier| {
-        VersionSpecifier::from_version(*limit.operator(), limit.version().clone().without_local()).ok()
-    };
-    range.iter().map(|limit| untagged(limit).filter(|_| limit.version().is_local()).unwrap_or(limit.clone())).collect()
 }
 
 fn revised(need: &Need, pin: &Pin) -> Need {

@@ -225,3 +225,13 @@ fn a_machine_or_a_torch_for_another_makers_gpus_is_told_just_that() {
     machine.install_driver("550.54.15", &["A100"]);
     assert!(machine.fails_with(Code::CpuOnlyBuild, &["cannot use NVIDIA's"]).remedy.automatic);
 }
+
+#[test]
+fn a_driver_that_is_newer_than_the_table_is_not_too_old_for_anything() {
+    let mut machine = Machine::healthy();
+    machine.write(&format!("{SITE}/torch/version.py"), "cuda: Optional[str] = '19.0'\n");
+    machine.subject.driver = "620".parse().ok();
+    assert!(machine.findings().iter().any(|finding| finding.code == Code::DriverTooOld));
+    machine.subject.driver = "950.10".parse().ok();
+    assert!(machine.findings().iter().all(|finding| !finding.is_error()));
+}

@@ -146,6 +146,15 @@ impl<'a> Script<'a> {
     }
 
     fn install(&mut self, arguments: &[String]) {
+        let has = |flag: &str| arguments.iter().any(|argument| argument == flag);
+        if has("--no-build-isolation") && !has("-e") && self.situation.needs_newer_cxx() {
+            let python = self.situation.interpreter.iter().flat_map(|own| ["--python", &own.program]);
+            let sources = arguments.iter().map(String::as_str).filter(|argument| !argument.starts_with("--"));
+            self.lines.push(self.tool.shell.line(["cudamend", "install"].into_iter().chain(sources).chain(python)));
+            let note =
+                "This torch needs a later C++ standard than most add-ons ask for, and cudamend's build raises it.";
+            return self.notes.push(note.to_owned());
+        }
         let plain = arguments.iter().map(|argument| Install::from_users_index(argument)).collect::<Option<Vec<_>>>();
         self.changes.extend(plain.clone().map(PackageChange::installing));
         if let Some((project, installs)) = self.situation.project.zip(plain) {
@@ -173,6 +182,13 @@ impl<'a> Script<'a> {
 
     fn chosen(&mut self, verb: &str, words: &[String]) -> Option<()> {
         let asked = Asked { words, situation: self.situation, os: self.os };
+        if let Some(newer) = (verb == "torch").then(|| asked.newer_than_tables()).flatten() {
+            self.lines.push("cudamend refresh".to_owned());
+            self.notes.push(format!(
+                "{newer} is newer than what cudamend knows, so no build is named. Run that, or upgrade cudamend, and explain the log again."
+            ));
+            return Some(());
+        }
         let Chosen { installs, remove, is_upgrade, note } = match verb {
             "torch" => asked.torch(shows_xformers(self.excerpt))?,
             "triton" => asked.triton()?,

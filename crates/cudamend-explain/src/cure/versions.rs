@@ -2,7 +2,8 @@
 
 use cudamend_core::install::{Install, Source};
 use cudamend_core::{Capability, CudaVersion, Os, Platform, Purpose, Version, cuda, distinct};
-use cudamend_plan::{Current, Hold, Selection, TargetMachine, Wish, choose};
+use cudamend_packages::known;
+use cudamend_plan::{Current, Hold, Selection, TargetMachine, Wish, choose, is_newer_gpu};
 
 use crate::situation::Situation;
 
@@ -152,6 +153,19 @@ impl Asked<'_> {
         )
         .ok()?;
         Some(Hold::Near(Current { version: selection.build("torch")?.version.clone(), cuda: None }))
+    }
+
+    /// What keeps the tables from naming a torch: the log's own torch or its GPU is newer than they are.
+    pub fn newer_than_tables(&self) -> Option<String> {
+        let installed = self.situation.torch.as_ref().and_then(|torch| Current::new(torch, None));
+        let is_named = ["exactly", "version"].iter().any(|option| self.option(option).is_some());
+        let is_newer = |torch: &Current| {
+            torch.version.is_stable()
+                && known::package("torch").is_some_and(|it| it.is_newer_than_tables(&torch.version))
+        };
+        let torch = installed.filter(|torch| !is_named && is_newer(torch)).map(|it| format!("torch {}", it.version));
+        let gpu = self.situation.gpu.filter(|&gpu| is_newer_gpu(gpu) && self.torch(false).is_none());
+        torch.or(gpu.map(|gpu| gpu.to_string()))
     }
 
     /// torch with its companions. `has_xformers` says that the log shows that one too.

@@ -7,7 +7,6 @@ use cudamend_core::{Host, HostPath, LibraryName, Os, Version};
 use cudamend_loader::{DllSearch, Loader, ObjectId, Place, Process, Search, Step};
 
 use crate::facts::{Driver, DriverFile, System};
-use cudamend_core::cuda;
 
 /// Where systems keep a driver that the loader may not have been told about.
 const OFF_THE_PATH: [&str; 6] = [
@@ -97,7 +96,7 @@ pub fn absorb(driver: &mut Driver, probe: Probe, os: Os, system: &System) {
         .version
         .as_ref()
         .filter(|_| !system.is_jetson)
-        .map(|version| cuda::level_of_driver(version, system.driver_os(os)));
+        .and_then(|version| crate::facts::level_by_version(version, system.driver_os(os)));
     driver.level = probe.cuda.filter(|_| started).or(by_version);
     driver.gpus = if started { probe.visible } else { probe.installed.clone() };
     (driver.installed, driver.start, driver.nvml_status) = (probe.installed, probe.start, probe.nvml_status);

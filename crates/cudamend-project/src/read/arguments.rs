@@ -27,15 +27,17 @@ impl<'a> Context<'a> {
 }
 
 /// The options that take a value, and that we have no use for.
-const WITH_VALUE: &str = "-C -p -t --abi --build-constraint --cache-dir --cert --client-cert --config-setting \
-    --config-settings --default-timeout --exclude-newer --exists-action --extra --global-option --group --hash \
-    --implementation --install-option --link-mode --log --no-build-isolation-package \
-    --platform --prefix --progress-bar --proxy --python --python-platform --python-version \
-    --reinstall-package --retries --root --root-user-action --src --target --timeout \
-    --upgrade-strategy --use-deprecated --use-feature";
+const WITH_VALUE: &str = "-b -C -p -P -t --abi --all-releases --build-constraint --build-constraints --cache-dir --cert \
+    --client-cert --color --config-file --config-setting --config-settings --config-settings-package --default-timeout \
+    --directory --exclude --exclude-newer-package --excludes --exists-action --extra --fork-strategy --global-option \
+    --group --hash --implementation --install-option --keyring-provider --link-mode --log \
+    --no-build-isolation-package --no-sources-package --only-final --platform --prefix --progress-bar --project --proxy \
+    --python --python-platform --python-version --refresh-package --reinstall-package --report --resume-retries \
+    --retries --root --root-user-action --src --target --timeout --upgrade-group --upgrade-package --upgrade-strategy \
+    --use-deprecated --use-feature";
 
 /// What pip takes alone on a line of a requirements file.
-const SWITCHES: [&str; 4] = ["--prefer-binary", "--require-hashes", "--always-unzip", "-Z"];
+const SWITCHES: [&str; 5] = ["--prefer-binary", "--require-hashes", "--no-require-hashes", "--always-unzip", "-Z"];
 
 /// `--name=value` and `-nvalue`.
 fn attached(word: &Written) -> (&str, Option<Written>) {
@@ -130,12 +132,12 @@ impl Reader<'_> {
                 "--no-binary" => choose_format(&value()?.text, &mut step.no_binary, &mut step.only_binary),
                 "--only-binary" => choose_format(&value()?.text, &mut step.only_binary, &mut step.no_binary),
                 "--trusted-host" | "--allow-insecure-host" => step.trusted_hosts.push(value()?.text),
-                "--index-strategy" if value()?.text.starts_with("unsafe") => step.tool = Tool::Pip,
-                "--index-strategy" => {}
-                "--torch-backend" => {
-                    let backend = value()?;
-                    step.indexes.push(Index { name: Some(backend.clone()), url: backend, kind: IndexKind::Extra });
+                "--index-strategy" => step.set_index_strategy(&value()?.text),
+                "--torch-backend" => step.add_torch_backend(value()?),
+                "--exclude-newer" | "--uploaded-prior-to" => {
+                    self.project.set_uv_setting("exclude-newer", &value()?.text)
                 }
+                "--resolution" => self.project.set_uv_setting("resolution", &value()?.text),
                 "--no-deps" | "--no-dependencies" => step.no_dependencies = true,
                 "--no-build-isolation" => step.no_build_isolation = true,
                 "-U" | "--upgrade" | "--force-reinstall" | "--reinstall" | "-I" | "--ignore-installed" => {
@@ -167,7 +169,13 @@ impl Reader<'_> {
         ends.flat_map(|end| [end.to_owned(), joined(beside, end)]).find(exists)
     }
 
-    fn included(&mut self, written: &Written, is_constraint: bool, context: &Context, step: &mut Step) -> Outcome {
+    pub(super) fn included(
+        &mut self,
+        written: &Written,
+        is_constraint: bool,
+        context: &Context,
+        step: &mut Step,
+    ) -> Outcome {
         let Some(path) = &self.expanded(written) else { return Ok(()) };
         let local = path.text.strip_prefix("file://").or(path.text.strip_prefix("file:")).unwrap_or(&path.text);
         let (found, is_address) = (self.find(local, context), local.contains("://"));
@@ -182,8 +190,9 @@ impl Reader<'_> {
         if !self.is_new(Inclusion::File { name: name.clone(), is_constraint }, step) && !self.is_open(&name) {
             return Ok(());
         }
-        self.include(&name, &path.location, |reader, source| match name.ends_with("pyproject.toml") {
-            true => reader.dependencies_of_package(source, &[], step),
+        self.include(&name, &path.location, |reader, source| match name.ends_with(".toml") {
+            true if name.ends_with("pyproject.toml") => reader.dependencies_of_package(source, &[], step),
+            true => reader.pylock(source, true),
             false => reader.requirements_file(source, is_constraint, step),
         })
     }

@@ -4,7 +4,7 @@ use super::arguments::Context;
 use super::shell::{Lexer, Variables, Word};
 use super::{Outcome, Reader, joined, need, ranges};
 use crate::Written;
-use crate::model::{Dialect, Image, Index, IndexKind, Item, Manager, Origin, Parts, Step, Tool};
+use crate::model::{Dialect, Image, Index, IndexKind, Item, Manager, Need, Origin, Parts, Step, Tool};
 use crate::source::Source;
 
 const DEEPEST_SHELL: usize = 3;
@@ -23,6 +23,10 @@ const INDEX_VARIABLES: [(&str, IndexKind); 7] = [
 pub(super) struct Build {
     pub image: Option<Image>,
     pub variables: Variables,
+    /// What `pip config set` has stored, under the names of pip's variables.
+    pub pip_config: Variables,
+    /// The packages that `pip uninstall` has removed.
+    pub uninstalled: Vec<String>,
     /// The current folder, relative to the one that the project is taken to be copied to.
     pub folder: String,
     /// The names that the project's own clone may have.
@@ -38,6 +42,8 @@ impl Build {
         Self {
             image: None,
             variables: Variables::new(),
+            pip_config: Variables::new(),
+            uninstalled: Vec::new(),
             folder: String::new(),
             own_names,
             clones: Vec::new(),
@@ -149,7 +155,7 @@ impl Reader<'_> {
         };
         let variable = |name: &str| {
             let own = prefix.iter().filter_map(Word::assignment).rfind(|(given, _)| given == name);
-            own.map_or(build.variables.get(name).cloned().flatten(), |(_, value)| value)
+            own.map_or(build.variables.get(name).or(build.pip_config.get(name)).cloned().flatten(), |(_, value)| value)
         };
         let last = words.last().unwrap_or(first);
         let mut step = Step {
@@ -159,8 +165,10 @@ impl Reader<'_> {
             command: Some(first.place.start.min(last.place.start)..last.place.end),
             ..Step::default()
         };
+        let is_for_uv = words.iter().any(|word| program(word) == "uv");
+        let [backend, strategy] =
+            ["UV_TORCH_BACKEND", "UV_INDEX_STRATEGY"].map(|it| variable(it).filter(|_| is_for_uv));
         for (name, kind) in INDEX_VARIABLES {
-            let is_for_uv = words.iter().any(|word| program(word) == "uv");
             let urls = variable(name).filter(|_| name.starts_with("UV") == is_for_uv).map(|urls| urls.words());
             step.indexes.extend(urls.into_iter().flatten().map(|url| Index { url, kind, name: None }));
         }
@@ -188,10 +196,28 @@ impl Reader<'_> {
             ("bash" | "sh", _) if let Some(script) = values_of(words, &["-c", "-lc", "-ic", "-ec"]).next() => {
                 (depth < DEEPEST_SHELL).then(|| self.run(source, &script, build, depth + 1)).transpose()?;
             }
-            (name, _) if names_pip && let Some(arguments) = after("install") => {
+            _ if names_pip && let Some([key, value]) = after("config").and(after("set")) => {
+                let name = key.text().rsplit('.').next().unwrap_or_default().replace('-', "_").to_uppercase();
+                build.pip_config.insert(format!("PIP_{name}"), value.is_known.then(|| value.written.clone()));
+            }
+            _ if names_pip && let Some(names) = after("uninstall") => {
+                build.uninstalled.extend(names.iter().map(|name| need::normalised(name.text())));
+                let stays =
+                    |need: &Need| need.is_constraint || names.iter().all(|it| need::normalised(it.text()) != need.name);
+                self.project.steps.iter_mut().for_each(|step| step.needs.retain(stays));
+            }
+            (name, _) if names_pip && let Some(arguments) = after("install").or(after("sync")) => {
                 step.tool = if words.iter().take(3).any(|word| program(word) == "uv") { Tool::Uv } else { Tool::Pip };
                 self.python_named(&first.written.after(first.text().len() - name.len()))?;
-                let known = self.known(arguments, &mut step);
+                backend.into_iter().for_each(|backend| step.add_torch_backend(backend));
+                strategy.into_iter().for_each(|strategy| step.set_index_strategy(&strategy.text));
+                let mut known = self.known(arguments, &mut step);
+                // `uv pip sync` takes files where `install` takes packages.
+                let is_file = |word: &mut Written| [".txt", ".in", ".toml"].iter().any(|end| word.text.ends_with(end));
+                for file in known.extract_if(.., |word| after("install").is_none() && is_file(word)).collect::<Vec<_>>()
+                {
+                    self.included(&file, false, &context, &mut step)?;
+                }
                 self.pip_command(&known, build, step)?;
             }
             ("conda" | "mamba" | "micromamba", "install" | "create" | "env" | "update") => {
@@ -240,6 +266,8 @@ impl Reader<'_> {
                 self.project.unread.extend(notes.into_iter().filter(|note| note.location != *need.location()));
             }
         }
+        // The image, or another package, may have brought the one that was removed.
+        step.upgrades |= step.needs.iter().any(|need| build.uninstalled.contains(&need.name));
         self.project.steps.push(step);
         Ok(())
     }
@@ -347,7 +375,8 @@ impl Reader<'_> {
             values_of(words, names)
                 .flat_map(|value| value.text.split([',', ' ']).map(str::to_owned).collect::<Vec<_>>())
         };
-        let parts = Parts {
+        let has = |flag: &str| words.iter().any(|word| word.text() == flag);
+        let mut parts = Parts {
             extras: listed(&["--extra", "--extras", "-E"]).collect(),
             groups: listed(&["--group", "--with", "--environment", "-e"]).collect(),
         };
@@ -362,6 +391,9 @@ impl Reader<'_> {
             (Some(name), _) => self.include(&name, location, |reader, source| reader.pixi(source, &parts))?,
             (_, Some(name)) => {
                 self.include(&name, location, |reader, source| {
+                    let all = super::pyproject::all_parts(source)?;
+                    parts.extras.extend(all.extras.into_iter().filter(|_| has("--all-extras")));
+                    parts.groups.extend(all.groups.into_iter().filter(|_| has("--all-groups")));
                     reader.pyproject(source, &parts, Some(manager)).map(drop)
                 })?;
             }

@@ -1,5 +1,7 @@
 //! A Dockerfile's instructions and stages.
 
+use cudamend_core::Arch;
+
 use super::arguments::Context;
 use super::commands::Build;
 use super::shell::{Lexer, Variables, Word, here_document};
@@ -101,7 +103,9 @@ impl Reader<'_> {
                 ("RUN", Some((stage, _))) => {
                     let mut inner = stage.build.clone();
                     self.run(source, &rest, &mut inner, 0)?;
-                    stage.build.image = inner.image;
+                    let Build { image, pip_config, uninstalled, .. } = inner;
+                    (stage.build.image, stage.build.pip_config, stage.build.uninstalled) =
+                        (image, pip_config, uninstalled);
                 }
                 ("WORKDIR", Some((stage, _))) => {
                     let folder =
@@ -131,6 +135,12 @@ impl Reader<'_> {
     }
 
     fn start_stage(&mut self, line: &Written, words: &[Word], stages: &mut [Stage]) -> Outcome<Stage> {
+        let platform = words.iter().find_map(|word| word.text().strip_prefix("--platform=linux/"));
+        let arch = platform.and_then(|name| match name.split('/').next()? {
+            "amd64" | "x86_64" => Some(Arch::X86_64),
+            "arm64" | "aarch64" => Some(Arch::Aarch64),
+            _ => None,
+        });
         let mut words = words.iter().filter(|word| !word.text().starts_with("--"));
         let base = words.next().ok_or_else(|| ReadError::at(&line.location, "`FROM` names no image"))?;
         let name = words.nth(1).map(|word| word.text().to_lowercase());
@@ -147,6 +157,7 @@ impl Reader<'_> {
         }
         let image = Image {
             reference: base.written.clone(),
+            arch,
             system_packages: Vec::new(),
             has_other_python: false,
             runs_scripts: false,

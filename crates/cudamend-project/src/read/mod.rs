@@ -278,7 +278,7 @@ impl<'a> Reader<'a> {
     }
 
     fn limit_python(&mut self, written: Written, dialect: Dialect) -> Outcome {
-        let range = ranges::parse(&written.text, dialect)
+        let range = ranges::parse_pythons(&written.text, dialect)
             .ok_or_else(|| ReadError::at(&written.location, format!("`{}` is no range of Pythons", written.text)))?;
         if self.project.python.iter().all(|known| known.written != written) {
             self.project.python.push(PythonLimit { range, written, dialect });

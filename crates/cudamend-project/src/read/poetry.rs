@@ -30,7 +30,7 @@ pub(super) fn keyed(key: &Written, value: Node, dialect: Dialect) -> Outcome<Nee
 
 pub(super) fn marker_of(value: Node) -> Outcome<MarkerTree> {
     let mut marker = value.written_at("markers")?.map_or(Ok(MarkerTree::TRUE), |text| need::marker_at(&text))?;
-    let pythons = value.text_at("python").and_then(|range| ranges::parse(range, Dialect::Poetry));
+    let pythons = value.text_at("python").and_then(|range| ranges::parse_pythons(range, Dialect::Poetry));
     let python = pythons.iter().flat_map(|range| range.iter()).map(|limit| {
         let version = limit.to_string();
         format!("python_version {} '{}'", limit.operator(), version.trim_start_matches(['=', '<', '>', '!', '~']))

@@ -29,6 +29,14 @@ fn keys_at(top: Node, paths: &[&str]) -> Vec<String> {
     paths.iter().flat_map(|path| top.entries_at(path)).map(|(key, _)| key.text).collect()
 }
 
+/// Every extra and every group of a manifest.
+pub(super) fn all_parts(source: &Source) -> Outcome<Parts> {
+    Node::with(source, |top| {
+        let extras = keys_at(top, &["project.optional-dependencies", "tool.poetry.extras"]);
+        Ok(Parts { extras, groups: keys_at(top, &["dependency-groups", "tool.poetry.group"]) })
+    })
+}
+
 /// The groups that `uv sync` installs unasked.
 fn default_groups(top: Node) -> Vec<String> {
     match top.at("tool.uv.default-groups") {
@@ -93,6 +101,11 @@ impl Reader<'_> {
             if manager == Manager::Uv {
                 step.tool = Tool::Uv;
                 parts.groups.extend(default_groups(top));
+            }
+            if manager == Manager::Poetry {
+                let settings = top.entries_at("tool.poetry.group");
+                let is_optional = |name: &String| named(&settings, name).is_some_and(|group| group.is_set("optional"));
+                parts.groups.extend(keys_at(top, &["dependency-groups"]).into_iter().filter(|name| !is_optional(name)));
             }
             let parts = &parts;
             if manager != Manager::Pixi && self.is_package(folder)? {

@@ -15,10 +15,32 @@ pub(super) fn parse(text: &str, dialect: Dialect) -> Option<VersionSpecifiers> {
     if dialect == Dialect::Pep440 {
         return text.trim().trim_end_matches(',').parse().ok().or_else(|| in_old_spelling(text));
     }
-    // Of several alternatives, a solver prefers the newest, and people write that last.
-    let last = text.rsplit('|').next()?.replace(['(', ')'], "");
+    // Of several alternatives, a solver prefers the newest.
+    let newest = |range: &VersionSpecifiers| (range.is_empty(), range.iter().map(|it| it.version().clone()).max());
+    alternatives(text, dialect)?.into_iter().max_by_key(newest)
+}
+
+/// As [`parse`], for a range of Pythons. Each series that any alternative admits is kept.
+pub(super) fn parse_pythons(text: &str, dialect: Dialect) -> Option<VersionSpecifiers> {
+    /// No Python 3 will have this minor version, so a range that admits it has no end.
+    const FAR: u64 = 99;
+    let newest = parse(text, dialect)?;
+    let Some(all) = alternatives(text, dialect).filter(|all| all.len() > 1) else { return Some(newest) };
+    let admits = |minor: &u64| (0..40).any(|patch| all.iter().any(|it| it.contains(&Version::new([3, *minor, patch]))));
+    let Some((first, last)) = (0..=FAR).find(admits).zip((0..=FAR).rfind(admits)) else { return Some(newest) };
+    let gaps = (first..last).filter(|minor| !admits(minor)).map(|minor| format!(",!=3.{minor}.*"));
+    let end = (last < FAR).then(|| format!(",<3.{}", last + 1));
+    format!(">=3.{first}{}", gaps.chain(end).collect::<String>()).parse().ok()
+}
+
+/// The parts of a union, which Poetry writes with `||` and conda with `|`.
+fn alternatives(text: &str, dialect: Dialect) -> Option<Vec<VersionSpecifiers>> {
+    text.replace("||", "|").replace(['(', ')'], "").split('|').map(|part| intersection(part, dialect)).collect()
+}
+
+fn intersection(text: &str, dialect: Dialect) -> Option<VersionSpecifiers> {
     let mut limits: Vec<String> = Vec::new();
-    for word in last.split([',', ' ']).filter(|word| !word.is_empty()) {
+    for word in text.split([',', ' ']).filter(|word| !word.is_empty()) {
         match limits.last_mut() {
             Some(operator) if operator.ends_with(OPERATOR_SIGNS) => operator.push_str(word),
             _ => limits.push(word.to_owned()),
@@ -105,6 +127,7 @@ mod tests {
             ("2.0.1+cu118", Dialect::Poetry, "==2.0.1+cu118"),
             (">= 1.2 < 2", Dialect::Poetry, ">=1.2, <2"),
             ("*", Dialect::Poetry, ""),
+            ("2.7.1 || 2.1.2", Dialect::Poetry, "==2.7.1"),
             (">=1.7.*", Dialect::Pep440, ">=1.7"),
             (">=3.", Dialect::Pep440, ">=3"),
             (">=1.0<2", Dialect::Pep440, ">=1.0, <2"),
@@ -115,6 +138,17 @@ mod tests {
             (">=1.8.*,<2", Dialect::Conda, ">=1.8, <2"),
         ] {
             assert_eq!(parse(text, dialect).unwrap().to_string(), meaning, "{text}");
+        }
+    }
+
+    #[test]
+    fn a_union_of_pythons_admits_each_of_them() {
+        for (text, dialect, meaning) in [
+            ("~3.11 || ~3.12", Dialect::Poetry, ">=3.11, <3.13"),
+            ("3.12|3.10", Dialect::Conda, ">=3.10, !=3.11.*, <3.13"),
+            ("~2.7 || >=3.8", Dialect::Poetry, ">=3.8"),
+        ] {
+            assert_eq!(parse_pythons(text, dialect).unwrap().to_string(), meaning, "{text}");
         }
     }
 }

@@ -60,7 +60,19 @@ pub(super) fn without_continuations(script: &Written) -> Written {
 
 /// The word that ends the here-document which a line opens.
 pub(super) fn here_document(line: &str) -> Option<&str> {
-    let rest = line.split_once("<<")?.1.trim_start_matches('-').trim_start().trim_start_matches(['"', '\'']);
+    // Inside quotes or arithmetic, `<<` is a shift.
+    let (mut quote, mut depth) = (None, 0);
+    let (at, _) = line.char_indices().find(|&(at, character)| {
+        match (quote, character) {
+            (None, '"' | '\'') => quote = Some(character),
+            (Some(open), _) if open == character => quote = None,
+            (None, '(') if depth > 0 || line[at..].starts_with("((") => depth += 1,
+            (None, ')') if depth > 0 => depth -= 1,
+            _ => {}
+        }
+        quote.is_none() && depth == 0 && line[at..].starts_with("<<")
+    })?;
+    let rest = line[at + 2..].trim_start_matches('-').trim_start().trim_start_matches(['"', '\'']);
     let word = rest.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next()?;
     word.starts_with(|c: char| c.is_ascii_alphabetic()).then_some(word)
 }

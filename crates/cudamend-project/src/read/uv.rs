@@ -11,7 +11,7 @@ use super::need::{self, normalised};
 use super::pyproject::{named, needs_in, origin_in};
 use super::toml::Node;
 use super::{Outcome, Reader, folder_of, joined};
-use crate::model::{Index, IndexKind, Item, Need, Origin, Parts, Step, Tool};
+use crate::model::{Index, IndexKind, Item, Need, Origin, Parts, Step};
 use crate::source::Source;
 
 /// The settings that are handed to uv as they stand. None of them names a program, an interpreter or a cache.
@@ -54,9 +54,10 @@ fn apply_settings(table: Node, step: &mut Step) -> Outcome {
             _ => step.indexes.push(index),
         }
     }
-    if table.text_at("index-strategy").is_some_and(|name| name.starts_with("unsafe")) {
-        step.tool = Tool::Pip;
+    if let Some(strategy) = table.text_at("index-strategy") {
+        step.set_index_strategy(strategy);
     }
+    step.exclusions.extend(table.items_at("exclude-dependencies").into_iter().filter_map(Node::text).map(normalised));
     step.no_index |= table.is_set("no-index");
     step.allows_prereleases |= table.text_at("prerelease") == Some("allow");
     step.no_build_isolation |= table.is_set("no-build-isolation");
@@ -75,6 +76,12 @@ fn pass_on(source: &Source, path: &str, settings: &mut toml::Table) {
         if let Some(value) = value {
             settings.entry(key).or_insert_with(|| value.clone());
         }
+    }
+    // The model holds the overrides that are strings. A table is for one package's dependencies alone.
+    let overrides = table.and_then(|table| table.get("override-dependencies")?.as_array()).into_iter().flatten();
+    let scoped: Vec<_> = overrides.filter(|value| value.is_table()).cloned().collect();
+    if !scoped.is_empty() {
+        settings.entry("override-dependencies").or_insert(scoped.into());
     }
 }
 
@@ -106,8 +113,15 @@ impl Reader<'_> {
                 let Some(table) = path.split_terminator('.').try_fold(top, Node::get) else { return Ok(()) };
                 pass_on(&source, path, &mut settings);
                 for (key, is_override) in [("constraint-dependencies", false), ("override-dependencies", true)] {
-                    let needs = needs_in(table.get(key))?.into_iter();
-                    limits.extend(needs.map(|need| Need { is_constraint: true, is_override, ..need }));
+                    for item in table.items_at(key) {
+                        if is_override && item.is_table() {
+                            step.partly_overridden
+                                .extend(needs_in(item.get("dependencies"))?.into_iter().map(|it| it.name));
+                            continue;
+                        }
+                        let needs = needs_in(Some(item))?.into_iter();
+                        limits.extend(needs.map(|need| Need { is_constraint: true, is_override, ..need }));
+                    }
                 }
                 apply_settings(table, step)
             })?;

@@ -86,6 +86,7 @@ impl Build {
             Readiness::Ready(toolchain) => (toolchain.release, toolchain.gcc()),
             Readiness::Lacks(request) => (build.toolkit.insert(site.store.offer(&request)?).entry.cuda, None),
         };
+        build.recipe.refusal(cuda, &site.target.gpus).map_or(Ok(()), |reason| Err(RepairError::Declined(reason)))?;
         build.ported = porting::port(site, &build.source, Some(cuda), gcc)?;
         Ok(build)
     }

@@ -102,8 +102,7 @@ pub fn with_compilers(
     let named = toolchain.host_compiler.as_ref().filter(|it| it.kind != CompilerKind::Msvc).map(|it| it.path.clone());
     let on_path =
         || cxx.iter().filter(|word| !word.ends_with("ccache")).find_map(|word| host.which(host.variables(), word));
-    // From CUDA 13 a kernel template links only into the file that defines it. This flag restores the earlier rule.
-    let linkage = (toolchain.release.major >= 13).then(|| "-static-global-template-stub=false".to_owned());
+    let linkage = cudamend_plan::linkage_flag(toolchain.release);
     let settings = Settings {
         nvcc_flags: nvcc_flags.iter().cloned().chain(linkage).collect(),
         nvcc: toolchain.nvcc.to_path_buf(),

@@ -5,9 +5,12 @@ use cudamend_core::requirement::{parse_requirement, range_of};
 use cudamend_core::{Os, Purpose, listed};
 use cudamend_diagnosis::cure::PackageChange;
 use cudamend_diagnosis::rules::swap;
+use cudamend_inventory::facts::PythonKind;
 use cudamend_packages::known;
 use cudamend_packages::package::Package;
-use cudamend_plan::{Current, Hold, Impasse, InstallTool, Selection, TargetMachine, Wish, choose, project_commands};
+use cudamend_plan::{
+    Current, Hold, Impasse, InstallTool, Selection, TargetMachine, Wish, are_newer, choose, project_commands,
+};
 use pep440_rs::Version;
 use pep508_rs::Requirement;
 
@@ -177,6 +180,11 @@ impl Site<'_> {
     /// Keeps the installed torch. If nothing goes with it, says which would do.
     fn select(&self, requirements: &[Requirement]) -> Result<Selection, RepairError> {
         let asked: Vec<_> = requirements.iter().map(|requirement| self.wish(requirement)).collect();
+        let with_kept = Vec::from_iter(swap::kept_torch(&self.facts).into_iter().chain(asked.clone()));
+        if !self.fixer.options.offline && are_newer(&with_kept, &TargetMachine::of(&self.facts)) {
+            let (python, progress) = (&self.python, self.fixer.dialogue.progress());
+            cudamend_refresh::catch_up(self.fixer.host, &python.executable, python.kind == PythonKind::Uv, &*progress);
+        }
         let needs_torch = |wish: &Wish| self.tabled(wish.requirement.name.as_ref()).is_some_and(Package::needs_torch);
         let names_torch =
             requirements.iter().any(|it| known::package(it.name.as_ref()).is_some_and(|it| it.name == "torch"));

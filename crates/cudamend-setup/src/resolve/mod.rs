@@ -178,7 +178,12 @@ impl<'a> Resolver<'a> {
 
     /// The nearest GPU builds, among those that can be reached.
     fn mend(&mut self) -> Result<Mending, SetupError> {
-        let mending = mend(self.project, &self.setting).map_err(SetupError::Impasse)?;
+        let mending = mend(self.project, &self.setting);
+        let is_newer = mending.as_ref().map_or_else(|impasse| impasse.is_not_judged, |it| it.is_newer_than_tables);
+        if is_newer && !self.offline && cudamend_refresh::catch_up(self.host, self.uv.python(), true, self.progress) {
+            return self.mend();
+        }
+        let mending = mending.map_err(SetupError::Impasse)?;
         let on_own_index = mending.wanted.stack.iter().find_map(|it| Some((it.pytorch_index()?, it.name())));
         if let Some((cuda, name)) = on_own_index.filter(|_| !self.has_tried_pytorch && !self.offline) {
             self.has_tried_pytorch = true;

@@ -36,8 +36,8 @@ impl<'a> Resolver<'a> {
     /// A Dockerfile's set is for Linux.
     fn platform(&self) -> cudamend_core::Platform {
         let mut platform = self.setting.machine.platform;
-        if self.project.image.is_some() {
-            platform.os = cudamend_core::Os::Linux;
+        if let Some(image) = &self.project.image {
+            (platform.os, platform.arch) = (cudamend_core::Os::Linux, image.arch.unwrap_or(platform.arch));
         }
         platform
     }
@@ -171,7 +171,9 @@ impl<'a> Resolver<'a> {
         request.settings = project.uv_settings.parse().unwrap_or_default();
         request.as_of = self.setting.resolving.as_of;
         request.metadata.clone_from(&self.metadata);
+        let markers = self.markers(&mending.selection.python);
         for step in &project.steps {
+            request.excluded.extend(markers.iter().flat_map(|markers| step.excluded(markers)).map(str::to_owned));
             request.allows_prereleases |= step.allows_prereleases;
             request.trusted_hosts.extend(step.trusted_hosts.iter().cloned());
             request.only_binary.extend(step.only_binary.iter().cloned());

@@ -32,6 +32,27 @@ pub struct ListedWheel {
     url: Url,
 }
 
+/// A wheel or a source archive that an index lists.
+#[derive(Clone)]
+pub struct ListedFile {
+    pub requires_python: Option<String>,
+    pub uploaded: Option<String>,
+    pub is_yanked: bool,
+    size: Option<u64>,
+    url: Url,
+}
+
+impl ListedFile {
+    pub fn name(&self) -> &str {
+        self.url.path().rsplit('/').next().unwrap_or_default()
+    }
+
+    pub fn wheel(&self) -> Option<ListedWheel> {
+        let Self { requires_python, uploaded, size, url, .. } = self.clone();
+        Some(ListedWheel { name: WheelName::at(url.as_str())?, requires_python, uploaded, size, url })
+    }
+}
+
 #[derive(Clone)]
 pub struct PackageIndex {
     settings: IndexSettings,
@@ -93,42 +114,63 @@ impl PackageIndex {
         self.downloaded.load(Ordering::Relaxed)
     }
 
-    /// A package's wheels that are not yanked. Like uv, this stops at the first index that has the package, so that a
-    /// stranger's package on a later index never stands in for a private one.
+    /// A package's wheels that are not yanked.
     pub fn wheels(&self, package: &str) -> Result<Vec<ListedWheel>, StoreError> {
+        let usable = |files: Vec<ListedFile>| {
+            let wheels = files.into_iter().filter(|file| !file.is_yanked).filter_map(|file| file.wheel());
+            wheels.filter(|wheel| wheel.name.package == package)
+        };
         let mut wheels = Vec::new();
         for page in &self.settings.find_links {
-            wheels.extend(self.listed(page, package)?.unwrap_or_default());
+            wheels.extend(usable(self.listed(page)?.unwrap_or_default()));
         }
-        for index in &self.settings.indexes {
-            let mut page = index.clone();
-            page.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push(package).push(""));
-            match self.listed(&page, package) {
-                Ok(None) => {}
-                Ok(Some(listed)) => return Ok([wheels, listed].concat()),
-                Err(StoreError::Offline) if !wheels.is_empty() => break,
-                Err(error) => return Err(error),
-            }
+        match self.files(package) {
+            Err(StoreError::Offline) if !wheels.is_empty() => {}
+            files => wheels.extend(usable(files?)),
         }
         Ok(wheels)
     }
 
+    /// A package's files. Like uv, this stops at the first index that has the package, so that a stranger's package on
+    /// a later index never stands in for a private one.
+    pub fn files(&self, package: &str) -> Result<Vec<ListedFile>, StoreError> {
+        for index in &self.settings.indexes {
+            let mut page = index.clone();
+            page.path_segments_mut().into_iter().for_each(|mut path| _ = path.pop_if_empty().push(package).push(""));
+            if let Some(files) = self.listed(&page)? {
+                return Ok(files);
+            }
+        }
+        Ok(Vec::new())
+    }
+
+    /// A `.tar.gz` source archive. It has no directory, so it is fetched whole.
+    pub fn archive(&self, file: &ListedFile) -> io::Result<tar::Archive<impl io::Read + use<>>> {
+        let bytes = match file.url.to_file_path() {
+            Ok(path) if file.url.scheme() == "file" => fs_err::read(path)?,
+            _ => {
+                let reply = self.get(&file.url, header::ACCEPT, "*/*").map_err(io::Error::other)?;
+                reply.ok_or(io::ErrorKind::NotFound)?.body
+            }
+        };
+        Ok(tar::Archive::new(flate2::read::GzDecoder::new(io::Cursor::new(bytes))))
+    }
+
     /// `None` where there is no such page.
-    fn listed(&self, page: &Url, package: &str) -> Result<Option<Vec<ListedWheel>>, StoreError> {
+    fn listed(&self, page: &Url) -> Result<Option<Vec<ListedFile>>, StoreError> {
         let Some((base, entries)) = self.entries(page)? else { return Ok(None) };
-        let wheel = |entry: PageEntry| {
+        let file = |entry: PageEntry| {
             // A page on the network has no say over this machine's files.
             let mut url = base.join(&entry.url).ok().filter(|url| url.scheme() != "file" || page.scheme() == "file")?;
             url.set_fragment(None);
             if url.origin() == page.origin() && url.password().is_none() {
                 let _ = url.set_username(page.username()).and_then(|()| url.set_password(page.password()));
             }
-            let name = WheelName::at(url.as_str()).filter(|name| name.package == package)?;
             let is_yanked = entry.yanked.is_string() || entry.yanked == true;
             let PageEntry { requires_python, upload_time: uploaded, size, .. } = entry;
-            (!is_yanked).then_some(ListedWheel { name, requires_python, uploaded, size, url })
+            Some(ListedFile { requires_python, uploaded, is_yanked, size, url })
         };
-        Ok(Some(entries.into_iter().filter_map(wheel).collect()))
+        Ok(Some(entries.into_iter().filter_map(file).collect()))
     }
 
     fn entries(&self, page: &Url) -> Result<Option<(Url, Vec<PageEntry>)>, StoreError> {

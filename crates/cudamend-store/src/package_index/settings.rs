@@ -38,6 +38,11 @@ impl IndexSettings {
         Some(settings)
     }
 
+    /// One index, by its address or its folder.
+    pub fn only(address: &str) -> Self {
+        Self::parse(&format!("--index-url {address}"))
+    }
+
     /// Reads the options of a requirements file.
     fn parse(text: &str) -> Self {
         let given = |option: &'static str| {

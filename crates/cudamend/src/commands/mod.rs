@@ -15,6 +15,7 @@ pub mod plan;
 pub mod port;
 pub mod probe;
 pub mod project;
+pub mod refresh;
 pub mod run;
 pub mod snapshot;
 pub mod toolkit;

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{NOTICE, cell};
 use crate::commands::{
-    clean, diff, explain, fix, history, install, plan, port, project, snapshot, toolkit, undo, verify, why,
+    clean, diff, explain, fix, history, install, plan, port, project, refresh, snapshot, toolkit, undo, verify, why,
 };
 use crate::report::Report;
 
@@ -78,6 +78,7 @@ pub fn page() -> String {
         "cudamend install --project" install::project::Document,
         "cudamend plan" plan::Document,
         "cudamend plan --project" plan::project::Document,
+        "cudamend refresh" refresh::Document,
         "cudamend snapshot" snapshot::Document,
         "cudamend diff" diff::Document,
     };

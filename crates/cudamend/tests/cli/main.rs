@@ -15,6 +15,7 @@ mod plan;
 mod port;
 mod processes;
 mod project;
+mod refresh;
 mod repair;
 mod sample;
 mod snapshot;

@@ -58,9 +58,8 @@ fn with_no_plan_the_clash_and_the_smallest_change_are_named() {
         ("torch --gpu GTX1070 --driver 590", "driver 590 and an sm_61", "go back to a driver of branch 580"),
         ("jax numba --gpu A100 --driver 550", "cannot all be had", "upgrade the driver to 555"),
         ("flash-attn --gpu T4", "flash-attn and an sm_75", "leave out flash-attn"),
-        ("torch==9.0", "matches torch==9.0", "upgrade cudamend"),
         ("torch==0.4", "matches torch==0.4", "use torch"),
-        ("torch --gpu sm_190", "torch and an sm_190 GPU", "upgrade cudamend"),
+        ("torch==2.6.0+cu121", "matches torch==2.6.0+cu121", "use torch 2.6"),
         ("vllm --gpu GTX1070", "vllm and an sm_61", "leave out vllm"),
         ("torch --for compile --gpu GTX1070", "torch.compile, torch and an sm_61", "plan for running only"),
         ("tensorflow==2.5 --python-version 3.12", "Python 3.12 and tensorflow==2.5", "use Python 3.9"),
@@ -68,6 +67,37 @@ fn with_no_plan_the_clash_and_the_smallest_change_are_named() {
         let refused = plan(&Sandbox::new(), 1, &format!("{request} --arch x86_64 --format pip"));
         assert_eq!(refused.says(clash).says(&format!("fix      {change}")).stdout, "");
     }
+}
+
+#[test]
+fn what_is_newer_than_the_tables_is_left_to_the_installer() {
+    for (request, line) in [
+        ("torch==9.0 torchvision", "python 'torch==9.0.*' torchvision\n"),
+        ("torch==9.0.0+cu190 torchvision", "python torch==9.0.0 torchvision --index file:"),
+        ("torch torchvision==0.99.0", "python torch torchvision==0.99.0\n"),
+        ("torch==9.0.0 flash-attn", "cudamend install --yes flash-attn "),
+        ("jax==9.0.0 --driver 550", "'jax[cuda12]==9.0.0'"),
+        ("torch --gpu sm_190", "python torch\n"),
+        ("torch --python-version 3.30", "uv venv --python 3.30"),
+    ] {
+        let lines = plan(&Sandbox::new(), 0, &format!("{request} --arch x86_64 --format uv --offline"));
+        lines.says(line).says("not judged").says("cudamend refresh");
+    }
+}
+
+/// The Dockerfile's own lines, with the real g++, on a header that refuses older standards as torch's do.
+#[test]
+fn a_dockerfile_compiles_with_the_standard_that_its_torch_needs() {
+    let sandbox = Sandbox::new();
+    let file = |torch| plan(&sandbox, 0, &format!("{torch} flash-attn --gpu H100 --arch x86_64 --format dockerfile"));
+    assert!(!file("torch==2.13").stdout.contains("c++20"));
+    let text =
+        file("torch").says(r#"ENV NVCC_APPEND_FLAGS="-std=c++20 -static-global-template-stub=false""#).stdout.clone();
+    let own = text.lines().filter(|line| line.contains("/opt/g++"));
+    let script: String =
+        own.map(|line| line.replace("RUN ", "").replace("ENV ", "").replace("/opt/", "./") + "\n").collect();
+    sandbox.write("api.cpp", "#if __cplusplus < 202002L\n#error too old\n#endif\n");
+    paste(&sandbox, &format!("{script}$CXX -c api.cpp -std=c++17"));
 }
 
 #[test]

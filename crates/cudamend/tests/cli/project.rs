@@ -25,6 +25,41 @@ fn check_blames_a_line_in_each_format_and_changes_nothing() {
 }
 
 #[test]
+fn check_names_only_a_python_that_is_fixed_and_takes_the_projects_own_date() {
+    let sandbox = Sandbox::new();
+    sandbox.write("pyproject.toml", "[project]\ndependencies = ['torch']\n[tool.uv]\nexclude-newer = '2024-06-01'");
+    let check = || sandbox.cudamend(&["check", "--project", ".", "--gpu", "A100", "--driver", "550"]).ends_with(0);
+    check().says("for uv on Linux").says("torch 2.3.0+cu121");
+    sandbox.write(".python-version", "3.10");
+    check().says("for uv and Python 3.10 on Linux");
+}
+
+/// Poetry is a stand-in here: it has the help of version 1, and notes how it is called.
+#[test]
+fn an_old_poetry_is_told_not_to_update_the_whole_lock() {
+    let sandbox = Sandbox::new();
+    sandbox.write("app/pyproject.toml", "[tool.poetry.dependencies]\npython = '^3.10'\ntorch = '2.1.2'\n");
+    sandbox.write("app/poetry.lock", "[[package]]\nname = 'torch'\nversion = '2.1.2'\n");
+    let script = format!("#!/bin/sh\necho --no-update; echo \"$@\" >> {}\n", sandbox.path("calls").display());
+    sandbox.command("chmod").arg("+x").arg(sandbox.write("bin/poetry", script)).ends_with(0);
+    let mut write = sandbox.cudamend(&["plan", "--project", "app", "--write", "--yes"]);
+    let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
+    write.args(NEW_GPU).env("PATH", path).output().unwrap();
+    let calls = std::fs::read_to_string(sandbox.path("calls")).unwrap();
+    assert!(calls.starts_with("lock --help\nlock --no-update\n"), "{calls}");
+}
+
+#[test]
+fn the_pre_commit_hook_runs_for_each_kind_of_project_file() {
+    let pattern = include_str!("../../../../.pre-commit-hooks.yaml").split_once("files: >-").unwrap().1;
+    let pattern = regex::Regex::new(pattern.trim()).unwrap();
+    for file in ["env.yml", "conda.yaml", "Containerfile", "docker/gpu.dockerfile", "requirements.txt", "uv.lock"] {
+        assert!(pattern.is_match(file), "{file}");
+    }
+    assert!(!pattern.is_match("train.py"));
+}
+
+#[test]
 fn write_asks_edits_and_is_undone_exactly() {
     let sandbox = Sandbox::new();
     let utf_16 = |text: &str| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>();

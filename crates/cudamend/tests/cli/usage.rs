@@ -146,7 +146,7 @@ fn each_command_has_an_example_and_each_shell_its_completions() {
         .filter_map(|line| line.strip_prefix("  ")?.split(' ').next())
         .filter(|name| !["", "help"].contains(name))
         .collect();
-    assert_eq!(commands.len(), 18);
+    assert_eq!(commands.len(), 19);
     for command in commands {
         sandbox.cudamend(&[command, "--help"]).ends_with(0).says("Example").says(&format!("cudamend {command}"));
     }

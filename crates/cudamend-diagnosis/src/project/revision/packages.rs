@@ -64,7 +64,10 @@ impl<'c, 'p> Reviser<'c, 'p> {
         let in_use: Vec<_> =
             shelves.flatten().filter(|(shelf, _)| !matches!(shelf, Shelf::Usual | Shelf::Unknown)).collect();
         let is_needed = selection.builds.iter().any(|build| build.is_on_own_index) || !in_use.is_empty();
-        let Some(cuda) = build.cuda.filter(|_| is_needed && !case.machine().users_index_only) else { return };
+        // In an outage the pins lose their tags, and beside this page pip would then take the builds for AMD.
+        let has_stable_page = in_use.iter().any(|(shelf, _)| *shelf == Shelf::Every { is_stable_page: true });
+        let is_written = is_needed && (has_stable_page || !case.machine().users_index_only);
+        let Some(cuda) = build.cuda.filter(|_| is_written) else { return };
         self.revision.index =
             Some(NewIndex { name: format!("pytorch-{}", cuda.tag()), url: PyTorchIndex::to_share().url(cuda) });
         if self.differs(torch, build) {
@@ -213,6 +216,7 @@ impl<'c, 'p> Reviser<'c, 'p> {
                 selection.builds.iter().flat_map(|build| build.package.pairs.iter().map(move |pair| (build, pair)));
             let pair = pair
                 .filter(|(build, pair)| pair.other == name && pair.versions.contains(&build.version))
+                .filter(|(_, pair)| pair.keep.parse().is_ok_and(|keep: pep440_rs::VersionSpecifiers| keep == cap))
                 .map(|(build, pair)| format!("for {} {}: {}", build.name(), build.version, pair.effect))
                 .next();
             self.note(

@@ -1,12 +1,12 @@
 //! What stops the project's installer.
 
 use cudamend_core::{Code, Finding, listed};
-use cudamend_project::{IndexKind, Manager, Need, Origin, Tool};
+use cudamend_project::{IndexKind, Manager, Need, Origin};
 
 use super::{advised, warning};
 use crate::project::case::Case;
-use crate::project::offers::{Shelf, is_on_pytorchs_index};
-use crate::project::pick::{Limit, Obstacle, Via};
+use crate::project::offers::{Shelf, builds_of, is_on_pytorchs_index, tied_torch};
+use crate::project::pick::{Limit, Obstacle, Pick, Via};
 use crate::project::tables::{TABLES, is_foreign, pip_name};
 use crate::project::{locks, replay};
 
@@ -43,6 +43,14 @@ fn asking(limit: &Limit) -> String {
     format!("{who} asks for {}{}", limit.name, limit.range)
 }
 
+/// Whether PyTorch's index has a build of this version with this tag.
+fn is_built(case: &Case, pick: &Pick) -> bool {
+    let torch = pick.offer.release.and_then(tied_torch);
+    let (owner, version) = torch.map_or((&*pick.name, pick.version()), |torch| ("torch", torch));
+    let mut builds = builds_of(owner, case.machine().platform).iter();
+    pick.offer.cuda.is_none() || builds.any(|build| build.version == version && build.cuda == pick.offer.cuda)
+}
+
 fn of_obstacle(case: &Case, obstacle: &Obstacle) -> Finding {
     let (code, name, limits, cause) = match obstacle {
         Obstacle::Absent { name, limits, cause } => (Code::WheelUnavailable, name, limits, *cause),
@@ -65,6 +73,12 @@ fn of_obstacle(case: &Case, obstacle: &Obstacle) -> Finding {
                 Some(_) => format!("{title} has no wheel for Python 3.{}", case.resolution.python),
             }
         }
+        Some(_) if !is_on_pytorchs_index(name) => {
+            format!("the usual index has no {title}, and the project does not name its maker's own")
+        }
+        Some(_) if has_tag && !pick.is_some_and(|pick| is_built(case, pick)) => {
+            format!("there is no {title} for {}", system(case))
+        }
         Some(_) if own_index.is_empty() => {
             format!("{title} is only on PyTorch's index, which the project does not name")
         }
@@ -81,7 +95,7 @@ fn of_obstacle(case: &Case, obstacle: &Obstacle) -> Finding {
     }
     if has_tag
         && code == Code::WheelUnavailable
-        && step.is_some_and(|step| step.tool == Tool::Uv && !step.indexes.is_empty())
+        && step.is_some_and(|step| step.stops_at_first_index() && !step.indexes.is_empty())
     {
         finding.add_evidence("note", "uv looks only in the first index that has the package");
     }
@@ -101,11 +115,13 @@ fn files(case: &Case) -> Vec<Finding> {
             );
             Some(case.finding(Code::WheelUnavailable, &pick.name, &pick.location, summary))
         }
+        // A release with no wheel at all, as JAX's were, is plain Python.
+        Via::Index if pick.offer.release.is_some_and(|release| release.wheels.is_empty()) => None,
         Via::Index if !pick.offer.is_wheel && pick.is_framework() && pick.name != "numba" => {
             let summary = format!("{} has no wheel for Python 3.{python} and {}", pick.title(), system(case));
             Some(case.finding_on(Code::WheelUnavailable, pick, summary))
         }
-        Via::Index if !pick.offer.is_wheel && pick.offer.release.is_some_and(|release| !release.wheels.is_empty()) => {
+        Via::Index if !pick.offer.is_wheel && pick.offer.release.is_some() => {
             let summary = format!(
                 "{} has no wheel for Python 3.{python} and {}, so it is built from source, which may fail",
                 pick.title(),

@@ -1,6 +1,6 @@
 //! What installs, and then fails to use the GPU.
 
-use cudamend_core::{Code, CudaVersion, Finding, cuda, listed};
+use cudamend_core::{Code, CudaVersion, Finding, Purpose, cuda, listed};
 use cudamend_packages::builds::Build;
 use cudamend_packages::known;
 use cudamend_packages::package::LibrarySource;
@@ -70,6 +70,9 @@ fn cpu_only(case: &Case, pick: &Pick) -> Option<Finding> {
         _ if pick.offer.is_cpu && pick.via == Via::Index && pick.offer.index.is_none() => {
             format!("the usual index's {system} wheel of {} has no CUDA", pick.title())
         }
+        _ if pick.offer.is_for_amd() => {
+            format!("{} comes as its build for AMD's GPUs, since pip takes the highest tag on that page", pick.title())
+        }
         _ if pick.offer.is_cpu => format!("{} comes as its build for the CPU", pick.title()),
         _ if is_elsewhere
             && case.build(pick).is_none()
@@ -93,6 +96,10 @@ fn clashes(case: &Case, pick: &Pick, build: &Build) -> Vec<Finding> {
     let (machine, title) = (case.machine(), pick.title());
     let built_for = build.cuda.map(|cuda| format!(" for CUDA {cuda}")).unwrap_or_default();
     let of_clash = |clash| match clash {
+        Clash::Gpu(gpu) if pick.name == "triton" && case.setting.purpose != Purpose::Compile => {
+            let summary = format!("{title} cannot compile for {}, so `torch.compile` fails", case.gpu_title(gpu));
+            Some(warning(case.finding_on(Code::ArchUnsupported, pick, summary)))
+        }
         Clash::Gpu(gpu) => {
             let mut finding = case.finding_on(
                 Code::ArchUnsupported,

@@ -141,7 +141,8 @@ impl Place {
                 (cudamend_core::distinct(addresses), requirement.clone(), releases.clone());
             (!addresses.is_empty()).then_some(Self::Published { by, addresses, requirement, releases })
         };
-        for (recipe, template) in compile.iter().flat_map(|recipe| recipe.wheels.iter().map(move |it| (recipe, it))) {
+        let templates = compile.map(|recipe| recipe.wheel_templates(site.target.cuda)).unwrap_or_default();
+        for (recipe, template) in compile.into_iter().cycle().zip(&templates) {
             let of_release = |version: &pep440_rs::Version| {
                 let template = recipe.wheel_address(template, version, site.target.cuda);
                 site.target.fill_in(&template, Some(&version.to_string()))

@@ -207,7 +207,7 @@ impl<'a> Installation<'a> {
         let plan = setup.resolver.resolve()?;
         document.describe(&plan);
         let mut shown = Page::default();
-        write_header(&mut shown, &self.setting, &self.opened, &self.dating, plan.python());
+        write_header(&mut shown, &self.setting, &self.opened, &self.dating, Some(plan.python()));
         write_moves(&mut shown, &plan, &self.dating);
         let unread =
             project.unread.iter().chain(&survey.notes).filter(|it| it.drops_requirements && it.include.is_none());

@@ -11,17 +11,20 @@ use cudamend_core::host::LiveHost;
 use cudamend_core::host::driver::Gpu;
 use cudamend_core::{Host, Os, Platform, Purpose, Version, cuda, distinct, listed};
 use cudamend_diagnosis::project as project_rules;
-use cudamend_plan::{Choice, EnvironmentMaker, Impasse, Selection, Setting, Words, choose, dockerfile, lines};
+use cudamend_packages::tables::{self, ADVICE};
+use cudamend_plan::{
+    Choice, EnvironmentMaker, Impasse, Selection, Setting, Words, choose, dockerfile, lines, unjudged,
+};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::project::{ProjectArgs, write_impasse};
-use crate::Exit;
+use super::project::{ProjectArgs, write_impasse, write_list};
 use crate::consent::Consent;
 use crate::machine::{Description, pythons_on_path, usual_python};
 use crate::report::text::counted;
 use crate::target::{Goal, Hardware};
 use crate::terminal::{self, BOLD, DIM, Page, SCHEMA};
+use crate::{Exit, progress};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -83,6 +86,8 @@ pub struct Document {
     least_driver: Option<Version>,
     format: Format,
     lines: Vec<String>,
+    /// What the plan says nothing of, such as a release that is newer than the tables.
+    not_judged: Vec<String>,
     /// Why there is no plan; null if there is one.
     impasse: Option<Impasse>,
 }
@@ -141,6 +146,7 @@ impl Args {
             least_driver: outcome.ok().and_then(Selection::least_driver).cloned(),
             format,
             lines: outcome.map(written).unwrap_or_default(),
+            not_judged: Vec::new(),
             impasse: outcome.err().cloned(),
         }
     }
@@ -165,12 +171,27 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     (machine.python, machine.cuda) = (machine.python.take().or(words.python), words.cuda);
 
     let mut outcome = choose(&words.wishes, machine, args.goal.purpose);
+    if outcome.as_ref().is_err_and(|impasse| impasse.is_not_judged) && !args.consent.offline && catch_up() {
+        outcome = choose(&words.wishes, machine, args.goal.purpose);
+    }
     let is_here = args.snapshot.is_none() && !machine.pythons_at_hand.is_empty();
     if is_here && outcome.as_ref().is_ok_and(|plan| !plan.has_python_at_hand()) {
         machine.pythons_at_hand.extend(pythons_on_path().into_iter().map(|python| python.version));
         outcome = choose(&words.wishes, machine, args.goal.purpose);
     }
-    let document = args.document(&setting, format, outcome.as_ref());
+    let newer = outcome.as_ref().err().filter(|impasse| impasse.is_not_judged);
+    let document = match newer.and_then(|newer| Some((newer, unjudged(&words.wishes, machine, args.goal.purpose)?))) {
+        Some((newer, selection)) => Document {
+            choices: Vec::new(),
+            least_driver: None,
+            not_judged: vec![format!(
+                "{} is newer than what cudamend knows, so these lines leave the versions to the installer: {ADVICE}",
+                listed(&newer.demands)
+            )],
+            ..args.document(&setting, format, Ok(&selection))
+        },
+        None => args.document(&setting, format, outcome.as_ref()),
+    };
     if args.wants_lines_only() {
         let mut reasons = Page::default();
         write(&mut reasons, &document, &[]);
@@ -179,7 +200,14 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     } else {
         terminal::print(args.json, &document, |page, document| write(page, document, &document.lines))?;
     }
-    Ok(Exit::errors_if(outcome.is_err()))
+    Ok(Exit::errors_if(document.impasse.is_some()))
+}
+
+fn catch_up() -> bool {
+    let host = LiveHost::current();
+    super::refresh::installers_python(&host).is_some_and(|(python, prefer_uv)| {
+        cudamend_refresh::catch_up(&host, &python, prefer_uv, &*progress::on_stderr())
+    })
 }
 
 fn write_lines(page: &mut Page, lines: &[String]) {
@@ -204,8 +232,13 @@ fn write(page: &mut Page, document: &Document, lines: &[String]) {
     if let Some(impasse) = &document.impasse {
         write_impasse(page, impasse);
     }
+    write_list(page, "not judged", &document.not_judged);
     write_lines(page.gap(), lines);
-    page.gap().put(DIM, age(document.knowledge_as_of, SystemTime::now())).line("");
+    page.gap().put(DIM, age(document.knowledge_as_of, SystemTime::now()));
+    match tables::refreshed().day.as_str() {
+        "" => page.line(""),
+        day => page.put(DIM, format_args!(" Newer releases were read on {day}.")).line(""),
+    };
 }
 
 fn age(month: &str, now: SystemTime) -> String {

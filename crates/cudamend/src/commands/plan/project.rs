@@ -42,7 +42,6 @@ pub struct Document {
     cautions: Vec<String>,
     /// The errors that the changes would leave.
     findings: Vec<Finding>,
-    not_judged: Vec<String>,
     /// Null if there is no plan.
     confirmation: Option<Confirmation>,
     /// The files that `--write` has changed.
@@ -172,7 +171,10 @@ fn document(
     };
     let notes = plan.iter().flat_map(|plan| &plan.notes);
     Document {
-        plan: args.document(setting, format, answer.selection().as_ref().map_err(|impasse| *impasse)),
+        plan: super::Document {
+            not_judged: plan.map_or(assessment.not_judged, |plan| plan.mending.not_judged.clone()),
+            ..args.document(setting, format, answer.selection().as_ref().map_err(|impasse| *impasse))
+        },
         as_of: dating.into(),
         python_version: mending.map_or(assessment.python.clone(), |mending| mending.selection.python.clone()),
         pins: mending.map(|mending| mending.pins.clone()).unwrap_or_default(),
@@ -183,7 +185,6 @@ fn document(
         kept: mending.map(|mending| mending.kept.clone()).unwrap_or_default(),
         cautions: notes.chain(mending.iter().flat_map(|mending| &mending.cautions)).cloned().collect(),
         findings: mending.map_or(assessment.findings, |mending| mending.remaining.clone()),
-        not_judged: plan.map_or(assessment.not_judged, |plan| plan.mending.not_judged.clone()),
         confirmation: answer.confirmation(),
         written: Vec::new(),
         next_steps: Vec::new(),
@@ -204,7 +205,7 @@ pub(super) fn run(args: &Args, format: Format) -> anyhow::Result<Exit> {
     let answer = Answer::find(args, (project, &survey), &setting, &dating)?;
     let mut document = document(args, &setting, format, &dating, &answer, assess(project, &setting));
     let mut page = Page::default();
-    write_header(&mut page, &setting, &opened, &dating, &document.python_version);
+    write_header(&mut page, &setting, &opened, &dating, Some(&document.python_version));
     let works = document.findings.iter().all(|finding| !finding.is_error())
         && document.confirmation.as_ref().is_some_and(|confirmation| confirmation.verdict != Verdict::DoesNotResolve);
     if let Some(mending) = answer.mending() {
@@ -268,7 +269,7 @@ fn write_plan(page: &mut Page, document: &Document, answer: &Answer, dating: &Da
         }
         Answer::Impasse(impasse) => return write_impasse(page, impasse),
     }
-    write_list(page, "not judged", &document.not_judged);
+    write_list(page, "not judged", &document.plan.not_judged);
     write_list(page, "first", &document.next_steps);
     if !document.findings.is_empty() {
         page.gap().put(BAD, "These errors would remain:").line("");

@@ -32,8 +32,10 @@ pub struct Document {
     /// The files that were read, relative to the project's folder. The first is the one that it is set up from.
     files: Vec<String>,
     as_of: Date,
-    /// The Python that the project would be installed with.
+    /// The Python that the files were judged with. Where the project takes several, `plan` may settle on another.
     python_version: Version,
+    #[serde(skip)]
+    is_python_fixed: bool,
     /// The GPU packages that the project's pins or its lock state, or that are assumed for an open range.
     resolved: Vec<Resolved>,
     findings: Vec<Finding>,
@@ -102,6 +104,7 @@ impl Request<'_> {
             files: opened.project.files().map(str::to_owned).collect(),
             as_of: (&dating).into(),
             python_version: mending.as_ref().map_or(assessment.python, |mending| mending.selection.python.clone()),
+            is_python_fixed: assessment.is_python_fixed,
             resolved: assessment.packages,
             findings,
             changes: mending.iter().flat_map(|mending| mending.changes.clone()).collect(),
@@ -225,7 +228,7 @@ fn write(
     dating: &Dating,
     mending: Option<&Mending>,
 ) {
-    write_header(page, setting, opened, dating, &document.python_version);
+    write_header(page, setting, opened, dating, Some(&document.python_version).filter(|_| document.is_python_fixed));
     let title = |package: &Resolved| format!("{} {}", package.name, package.version);
     let width = document.resolved.iter().map(|package| title(package).len()).max().unwrap_or_default();
     page.gap();

@@ -67,7 +67,7 @@ pub fn write_header(
     setting: &Setting,
     opened: &Opened,
     dating: &Dating,
-    python: &cudamend_core::Version,
+    python: Option<&cudamend_core::Version>,
 ) {
     let (machine, project) = (&setting.machine, &opened.project);
     let gpus = listed(distinct(setting.gpus.iter().map(cudamend_snapshot::gpu_title)));
@@ -76,9 +76,10 @@ pub fn write_header(
     page.field("GPU", format_args!("{gpus}, {driver}"));
     let extra = opened.chosen_extra.as_ref().map(|extra| format!(" with the extra `{extra}`")).unwrap_or_default();
     let system = if project.image.is_some() { "Linux" } else { machine.platform.os.pick("Linux", "Windows") };
+    let python = python.map(|python| format!(" and Python {python}")).unwrap_or_default();
     page.field(
         "Project",
-        format_args!("{}{extra}, for {} and Python {python} on {system}", opened.title(), project.manager.name()),
+        format_args!("{}{extra}, for {}{python} on {system}", opened.title(), project.manager.name()),
     );
     page.field("Date", dating);
 }

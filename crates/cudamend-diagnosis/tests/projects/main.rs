@@ -2,6 +2,10 @@
 
 #![allow(clippy::unwrap_used, reason = "a test's helpers may panic as a test does")]
 
+mod indexes;
+mod installers;
+mod newer;
+
 use cudamend_core::{Arch, Os, Platform, Purpose, gpus};
 use cudamend_diagnosis::project::{Mending, Setting, assess, mend, open};
 use cudamend_plan::TargetMachine;
@@ -43,21 +47,31 @@ fn resolved(mut setting: Setting, versions: &[(&str, &str)]) -> Setting {
 struct Outcome {
     /// The first error as `code file:line`, or nothing.
     error: String,
+    summary: String,
     not_judged: Vec<String>,
     mending: Option<Mending>,
 }
 
-fn judge(files: &[(&str, &str)], setting: &Setting) -> Outcome {
+fn folder(files: &[(&str, &str)]) -> tempfile::TempDir {
     let folder = tempfile::tempdir().unwrap();
     for (name, text) in files {
         std::fs::create_dir_all(folder.path().join(name).parent().unwrap()).unwrap();
         std::fs::write(folder.path().join(name), text.replace("PYTORCH", PYTORCH)).unwrap();
     }
-    let project = open(folder.path(), &Parts::default(), setting).unwrap().project;
+    folder
+}
+
+fn judge(files: &[(&str, &str)], setting: &Setting) -> Outcome {
+    judge_at(folder(files).path(), setting)
+}
+
+fn judge_at(path: &std::path::Path, setting: &Setting) -> Outcome {
+    let project = open(path, &Parts::default(), setting).unwrap().project;
     let assessment = assess(&project, setting);
     let error = assessment.findings.iter().find(|finding| finding.is_error());
+    let summary = error.map(|error| error.summary.clone()).unwrap_or_default();
     let error = error.map(|error| format!("{} {}", error.code, error.location.as_ref().unwrap())).unwrap_or_default();
-    Outcome { error, not_judged: assessment.not_judged, mending: mend(&project, setting).ok() }
+    Outcome { error, summary, not_judged: assessment.not_judged, mending: mend(&project, setting).ok() }
 }
 
 #[track_caller]
@@ -76,6 +90,14 @@ fn assert_mended(files: &[(&str, &str)], setting: &Setting, error: &str, changes
     assert_eq!((outcome.error.as_str(), made.collect::<Vec<_>>().join(", ").as_str()), (error, changes));
     assert!(mending.edits.is_ok() && mending.remaining.is_empty(), "{:?} {:?}", mending.edits.err(), mending.remaining);
     mending
+}
+
+/// Each row is a file's text and its first error, or nothing.
+#[track_caller]
+fn assert_errors(file: &str, setting: &Setting, rows: &[(&str, &str)]) {
+    let errors = rows.iter().map(|&(text, _)| (text, judge(&[(file, text)], setting).error));
+    let wrong: Vec<_> = errors.zip(rows).filter(|((_, error), (_, expected))| error != expected).collect();
+    assert!(wrong.is_empty(), "{wrong:#?}");
 }
 
 fn requirements(text: &str) -> [(&'static str, &str); 1] {
@@ -187,12 +209,13 @@ fn other_frameworks_get_their_libraries() {
     assert_mended(&requirements("tensorflow==2.17.0"), &setting, &first_line("library-missing"), "tensorflow 2.17.0");
     assert_mended(&requirements("tensorflow==2.13.0"), &setting, &first_line("library-missing"), "toolkit 11.8");
     assert_mended(&requirements("jax==0.6.2"), &setting, &first_line("cpu-only-build"), "jax 0.6.2");
-    assert_mended(
+    let on_volta = assert_mended(
         &requirements("jax[cuda12]==0.6.2"),
         &resolved(linux("V100", "580"), &[("nvidia-cudnn-cu12", "9.13.1.26")]),
         &first_line("arch-unsupported"),
         "nvidia-cudnn-cu12 <9.11",
     );
+    assert_eq!(on_volta.changes[0].reason, "later ones have dropped this GPU");
     // Beside torch, these are there for the CPU.
     assert_works(&requirements("torch==2.5.1\ntensorflow==2.17.0\njax\nnumba"), &setting);
 }
