@@ -14,7 +14,7 @@ use std::path::PathBuf;
 use cudamend_core::listed;
 use cudamend_diagnosis::cure::PackageChange;
 use cudamend_diagnosis::rules::Fault;
-use cudamend_inventory::facts::Project;
+use cudamend_inventory::facts::{Project, Python};
 use pep508_rs::Requirement;
 
 pub use self::provenance::{Provenance, record_origin};
@@ -100,6 +100,23 @@ impl Fixer<'_> {
                 .is_none_or(|it| it.is_some_and(|it| concerned.contains(&it.package) || concerned.contains(&it.name)))
         });
         Ok(report)
+    }
+}
+
+/// What `install` would do for some packages, as one step of a longer repair.
+pub(crate) struct Installation(Vec<Step>);
+
+impl Installation {
+    pub fn plan(fixer: &Fixer, python: &Python, now: &RepairReport, wanted: &[Wanted]) -> Result<Self, RepairError> {
+        Site::new(fixer, python, now)?.plan(wanted).map(Self)
+    }
+
+    pub fn proposal(&self) -> Proposal {
+        proposal_of(&self.0)
+    }
+
+    pub fn run(self, work: &mut Work, now: &RepairReport) -> Result<(), RepairError> {
+        Site::new(work.fixer, work.python, now)?.run(work, self.0)
     }
 }
 

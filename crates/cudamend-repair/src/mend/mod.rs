@@ -128,6 +128,7 @@ impl<'a> Search<'a> {
         match change {
             Change::Packages(cures) => work.download(before, &cures, proposal)?,
             Change::Diagnosed(cures) => drop(work.cure_all(Some((cures, proposal)), &|_| true)?),
+            Change::Install(installation) => installation.run(work, before)?,
             Change::Port(porting) => work.port(&porting)?,
         }
         let (now, _) = work.cure_all(None, &is_new)?;

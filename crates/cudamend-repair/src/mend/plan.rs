@@ -1,7 +1,6 @@
 //! From a candidate cure to a change that can be put to the user, or to the reason why there is none.
 
 use cudamend_core::install::Install;
-use cudamend_core::shell::Shell;
 use cudamend_core::{Host, listed};
 use cudamend_diagnosis::cure::PackageChange;
 use cudamend_diagnosis::rules::{Preferences, swap};
@@ -12,6 +11,7 @@ use pep508_rs::{Requirement, VersionOrUrl};
 
 use super::stage::{Candidate, Stage, in_words};
 use super::{Search, is_a_refusal};
+use crate::install::{Installation, Wanted};
 use crate::port::Porting;
 use crate::proposal::Cures;
 use crate::{Action, Proposal, RepairError, wheels};
@@ -20,6 +20,7 @@ pub enum Change {
     Packages(Cures),
     Diagnosed(Cures),
     Port(Porting),
+    Install(Installation),
 }
 
 pub struct Planned {
@@ -32,6 +33,14 @@ pub struct Planned {
 
 fn declined<T>(reason: impl Into<String>) -> Result<T, RepairError> {
     Err(RepairError::Declined(reason.into()))
+}
+
+/// Whether a package is absent, and needs a build that suits the GPU or has to be compiled here.
+fn needs_install(requirement: &Requirement, installed: &Installed) -> bool {
+    let is_for_a_gpu = known::package(requirement.name.as_ref())
+        .is_some_and(|it| it.compile.is_some() || it.is_companion() || (it.is_framework() && it.name != "numba"));
+    installed.get(requirement.name.as_ref()).is_none()
+        && (is_for_a_gpu || matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_))))
 }
 
 impl Search<'_> {
@@ -97,14 +106,18 @@ impl Search<'_> {
     fn plan_move(&self, stage: &mut Stage, wanted: &Move) -> Result<Planned, RepairError> {
         let installed = self.installed()?;
         self.fixer.step(&format!("resolving {}", in_words(&wanted.requirements)));
-        let (cures, mut proposal) = match self.swap(stage, wanted)? {
-            Some(swap) => swap,
-            None => self.move_packages(stage, wanted, &installed)?,
+        let (change, mut proposal) = if wanted.requirements.iter().any(|it| needs_install(it, &installed)) {
+            self.install(stage, wanted)?
+        } else if let Some((cures, proposal)) = self.swap(stage, wanted)? {
+            (Change::Packages(cures), proposal)
+        } else {
+            let (cures, proposal) = self.move_packages(stage, wanted, &installed)?;
+            (Change::Packages(cures), proposal)
         };
-        let moves_a_version = |install: &Install| installed.get(install.name()).is_some();
-        if !self.fixer.options.allow_version_change
-            && cures.packages.iter().flat_map(|it| &it.install).any(moves_a_version)
-        {
+        let moves_a_version = |cures: &Cures| {
+            cures.packages.iter().flat_map(|it| &it.install).any(|install| installed.get(install.name()).is_some())
+        };
+        if !self.fixer.options.allow_version_change && matches!(&change, Change::Packages(it) if moves_a_version(it)) {
             stage.next_steps.push("run the same command with --allow-version-change".to_owned());
             return declined(format!(
                 "it {}, which needs --allow-version-change",
@@ -114,12 +127,16 @@ impl Search<'_> {
         if let Some(first) = proposal.actions.first_mut() {
             first.summary = format!("{}, since {}", first.summary, wanted.reason);
         }
-        Ok(Planned {
-            name: in_words(&wanted.requirements),
-            change: Change::Packages(cures),
-            proposal,
-            limits: wanted.requirements.clone(),
-        })
+        Ok(Planned { name: in_words(&wanted.requirements), change, proposal, limits: wanted.requirements.clone() })
+    }
+
+    fn install(&self, stage: &Stage, wanted: &Move) -> Result<(Change, Proposal), RepairError> {
+        let parse = |it: &Requirement| Wanted::parse(self.fixer.host, &it.to_string());
+        let packages: Result<Vec<_>, _> = wanted.requirements.iter().map(parse).collect();
+        let packages = packages.or_else(|error| declined(error.to_string()))?;
+        let installation = Installation::plan(self.fixer, self.python, &stage.now, &packages)?;
+        let proposal = installation.proposal();
+        Ok((Change::Install(installation), proposal))
     }
 
     /// The change for a move of a framework, whose build `choose` picks for the GPU. `None` for other moves.
@@ -158,20 +175,6 @@ impl Search<'_> {
         let (facts, tool) = (&stage.now.facts, InstallTool::of(&stage.now.facts));
         let asked: Vec<_> =
             wanted.requirements.iter().filter_map(|it| Install::from_users_index(&it.to_string())).collect();
-        // These need a build that suits the GPU, or are compiled here.
-        let needs_install = |it: &&Requirement| {
-            let is_for_a_gpu = known::package(it.name.as_ref())
-                .is_some_and(|it| it.compile.is_some() || it.is_framework() && it.name != "numba");
-            installed.get(it.name.as_ref()).is_none()
-                && (is_for_a_gpu || matches!(it.version_or_url, Some(VersionOrUrl::Url(_))))
-        };
-        if let Some(requirement) = wanted.requirements.iter().find(needs_install) {
-            let start =
-                ["cudamend", "install", &requirement.to_string(), "--python", &self.python.executable.to_string()]
-                    .map(str::to_owned);
-            stage.next_steps.push(Shell::usual(facts.os()).line(start.iter().chain(&self.fixer.options.machine_flags)));
-            return declined("it has to be chosen or built for this machine, which `cudamend install` does");
-        }
         let installer = self.fixer.installer(self.python).ok_or(RepairError::NoInstaller)?;
         let pins = self.resolve(&installer, installed, stage, &wanted.requirements)?;
         let is_condas = |name: &str| installed.get(name).is_some_and(|it| it.is_from_conda);

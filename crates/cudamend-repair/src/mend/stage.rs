@@ -142,7 +142,7 @@ impl Stage {
     }
 
     pub fn after(&self, planned: &Planned) -> Arrival {
-        let edit = (!matches!(planned.change, Change::Packages(_))).then(|| planned.name.clone());
+        let edit = (!matches!(planned.change, Change::Packages(_) | Change::Install(_))).then(|| planned.name.clone());
         Arrival {
             reached_by: planned.name.clone(),
             limits: [&self.limits[..], &planned.limits].concat(),

@@ -128,3 +128,18 @@ fn torch_does_not_go_back_to_a_release_without_code_for_the_gpu() {
     refusal.says("2.4.1 is the last with it").says("not torch<=2.4.1").says("sm_120");
     assert_eq!(tree(&shop.prefix), before);
 }
+
+#[test]
+fn a_missing_framework_is_installed_in_the_build_for_the_gpu() {
+    let shop = Shop::with_torch();
+    shop.uv(&["uninstall", "torch"]);
+    let plan = fix(&shop, &[&["--dry-run", "--json"], RTX_5090].concat(), "import torch").ends_with(1).json();
+    let planned = plan["actions"][0]["summary"].as_str().unwrap().split_once("torch==").unwrap().1;
+    let version = planned.split(',').next().unwrap();
+    shop.publish("/simple", &shop.torch(version, "12.8", 120));
+    let before = tree(&shop.prefix);
+    fix(&shop, &[&["--yes"], RTX_5090].concat(), "import torch").ends_with(0).says("Repaired");
+    assert!(has(&shop, &format!("torch-{version}")));
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+}
