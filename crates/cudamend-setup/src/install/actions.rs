@@ -53,6 +53,8 @@ impl Setup<'_> {
         }
         let proof = "tests the project's imports, and adds packages, changes versions or ports code if they fail";
         actions.push(Action::local(proof.to_owned()));
+        let saving = |folder: &std::path::PathBuf| format!("saves what it installs as wheels in {}", folder.display());
+        actions.extend(self.wheel_dir.as_ref().map(saving).map(Action::local));
         actions.extend(self.kernel.map(crate::Kernel::action));
         actions
     }

@@ -29,23 +29,18 @@ fn is_release(installed: &Distribution, planned: &ResolvedPackage) -> bool {
     })
 }
 
-/// All that a folder holds, in a fixed order, but for hidden files and environments.
-pub(super) fn own_files(folder: &Path) -> impl Iterator<Item = walkdir::DirEntry> {
+fn has_changed_since(folder: &Path, time: SystemTime, is_editable: bool) -> bool {
     let is_own = |entry: &walkdir::DirEntry| {
         entry.depth() == 0
             || !(entry.file_name().to_string_lossy().starts_with('.') || entry.path().join("pyvenv.cfg").exists())
     };
-    walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_own).flatten()
-}
-
-fn has_changed_since(folder: &Path, time: SystemTime, is_editable: bool) -> bool {
     let is_input = |entry: &walkdir::DirEntry| {
         let ending = entry.path().extension().and_then(|it| it.to_str()).unwrap_or_default();
         BUILD_INPUTS.contains(&ending)
             || entry.file_name() == "setup.py"
             || (!is_editable && entry.file_type().is_file())
     };
-    let mut files = own_files(folder).filter(is_input);
+    let mut files = walkdir::WalkDir::new(folder).into_iter().filter_entry(is_own).flatten().filter(is_input);
     files.any(|file| file.metadata().ok().and_then(|it| it.modified().ok()).is_none_or(|changed| changed > time))
 }
 

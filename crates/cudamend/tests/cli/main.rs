@@ -9,6 +9,7 @@ mod interruptions;
 mod layers;
 mod looking;
 mod mcp;
+mod notebook;
 mod numba;
 mod outputs;
 mod plan;

@@ -6,6 +6,7 @@ mod install;
 mod mend;
 mod project;
 mod recovery;
+mod saved;
 mod stand_ins;
 mod swap;
 mod word;

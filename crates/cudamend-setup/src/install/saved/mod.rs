@@ -11,15 +11,15 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Component, Path, PathBuf};
 
 use cudamend_core::formats::{Format, FormatError};
-use cudamend_core::{Host, Platform, Version, without_secrets};
+use cudamend_core::{Host, HostPath, Platform, Version, without_secrets};
 use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_project::{Need, Origin, Project};
-use cudamend_repair::{LockedJournal, NewEnvironment, journal_root};
+use cudamend_repair::{LockedJournal, NewEnvironment, journal_root, source_files};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::restore::{Restoration, Restored};
-use super::sync::{BUILD_INPUTS, origin_of, own_files};
+use super::sync::{BUILD_INPUTS, built_from, origin_of};
 use super::{Outcome, Setup, is_for_gpu};
 use crate::SetupError;
 use crate::source::Place;
@@ -37,8 +37,8 @@ pub struct SavedSet {
     root: PathBuf,
     /// What the project asked for.
     requirements: BTreeSet<String>,
-    /// For each folder that was built, relative to `root`, the checksum of what the build read.
-    built_folders: BTreeMap<PathBuf, u32>,
+    /// The checksum of each source file that a build has read, by its path from `root`.
+    build_inputs: BTreeMap<PathBuf, u32>,
     packages: Vec<SavedPackage>,
     /// The version of each package of the set that the environment had before, and that is not saved.
     expected: BTreeMap<String, String>,
@@ -114,18 +114,21 @@ fn requirements(project: &Project) -> BTreeSet<String> {
     project.needs().map(line).chain(locked).map(|line| without_secrets(&line).into_owned()).collect()
 }
 
-/// By content, since a new checkout has new times. An editable package uses its Python files in place.
-fn checksum_of_build(folder: &Path, is_editable: bool) -> u32 {
-    let mut hasher = crc32fast::Hasher::new();
-    for file in own_files(folder) {
-        let ending = file.path().extension().and_then(|it| it.to_str()).unwrap_or_default();
-        let is_lock = file.file_name().to_string_lossy().starts_with("pylock");
-        let is_python = file.file_name() == "setup.py" || (ending == "py" && !is_editable);
-        if (BUILD_INPUTS.contains(&ending) && !is_lock) || is_python {
-            hasher.update(&std::fs::read(file.path()).unwrap_or_default());
-        }
-    }
-    hasher.finalize()
+/// Files are compared by content, since a new checkout has new times.
+fn checksum(file: &Path) -> Option<u32> {
+    Some(crc32fast::hash(&std::fs::read(file).ok()?))
+}
+
+/// The files that the build of a folder has read, by their path from `root`. An editable package uses its Python files
+/// in place.
+fn build_inputs(root: &Path, folder: &Path, is_editable: bool) -> io::Result<BTreeMap<PathBuf, u32>> {
+    let is_input = |file: &PathBuf| match file.extension().and_then(|ending| ending.to_str()) {
+        Some("py") => !is_editable || file.ends_with("setup.py"),
+        Some("cfg" | "toml") => file.ends_with("setup.cfg") || file.ends_with("pyproject.toml"),
+        ending => ending.is_some_and(|ending| BUILD_INPUTS.contains(&ending)),
+    };
+    let files = source_files(folder)?.into_iter().filter(is_input).map(|file| HostPath::from(folder.join(file)));
+    Ok(files.filter_map(|file| Some((file.relative_to(root), checksum(&file)?))).collect())
 }
 
 impl SavedSet {
@@ -148,12 +151,13 @@ impl SavedSet {
         self.packages.iter().map(|package| &package.wheel).chain(&self.python_archive)
     }
 
-    fn checksum_of(&self, root: &Path, folder: &Path) -> u32 {
-        let url = url::Url::from_file_path(cudamend_core::HostPath::from(self.root.join(folder)).tidied());
-        let mut origins = self.packages.iter().filter_map(|package| package.origin.as_ref());
-        let is_editable =
-            url.is_ok_and(|url| origins.any(|it| it["url"] == url.as_str() && it["dir_info"]["editable"] == true));
-        checksum_of_build(&root.join(folder), is_editable)
+    /// What the next machine must have, in words. Empty if the set holds everything.
+    pub fn prerequisites(&self) -> Vec<String> {
+        let python = self.python_archive.is_none().then(|| format!("Python {}", self.python));
+        let packages = (!self.expected.is_empty()).then(|| {
+            format!("the packages that this environment had before, {} of which are used", self.expected.len())
+        });
+        python.into_iter().chain(packages).collect()
     }
 }
 
@@ -165,6 +169,7 @@ impl Setup<'_> {
         let earlier = SavedSet::read(wheel_dir).map_err(io::Error::other)?;
         let is_reusable = |set: &&SavedSet| set.root == *root && python.version.starts_with(&set.python);
         let reusable = earlier.as_ref().filter(is_reusable);
+        self.user.progress().step(&format!("saving the packages in {}", folder.display()));
         fs_err::create_dir_all(&folder)?;
 
         // A shared environment, such as Colab's, has hundreds of packages that the next machine has too.
@@ -186,12 +191,9 @@ impl Setup<'_> {
             let is_same = |it: &&SavedPackage| (&it.name, &it.version, it.checksum) == (&name, &version, checksum);
             let wheel = match kept.find(is_same).filter(|kept| kept.wheel.is_in(&folder)) {
                 Some(kept) => kept.wheel.clone(),
-                None => {
-                    self.user.progress().step(&format!("saving {name} {version}"));
-                    SavedFile::write(&folder, repack::file_name(host, package), |file| {
-                        repack::write(host, python, package, file)
-                    })?
-                }
+                None => SavedFile::write(&folder, repack::file_name(host, package), |file| {
+                    repack::write(host, python, package, file)
+                })?,
             };
             packages.push(SavedPackage { name, version, wheel, checksum, origin: origin_of(host, package) });
         }
@@ -211,7 +213,7 @@ impl Setup<'_> {
             platform: host.platform(),
             root: root.clone(),
             requirements: requirements(project),
-            built_folders: BTreeMap::new(),
+            build_inputs: BTreeMap::new(),
             expected: unsaved
                 .filter_map(|it| Some((it.name.clone(), installed.get(&it.name)?.version.clone())))
                 .collect(),
@@ -222,8 +224,9 @@ impl Setup<'_> {
             excused: proof.warnings.into_iter().map(|warning| warning.subject).collect(),
         };
         for source in outcome.plan.sources.iter().filter(|source| matches!(source.place, Place::Folder { .. })) {
-            let inside = cudamend_core::HostPath::from(&source.files.folder).relative_to(root);
-            set.built_folders.insert(inside.clone(), set.checksum_of(root, &inside));
+            let origin = built_from(host, &installed, &source.files.folder).and_then(|it| origin_of(host, it));
+            let is_editable = origin.is_some_and(|origin| origin["dir_info"]["editable"] == true);
+            set.build_inputs.extend(build_inputs(root, &source.files.folder, is_editable)?);
         }
         set.save(&folder.join(MANIFEST))?;
         let is_outdated = |old: &&SavedFile| old.is_in(&folder) && set.files().all(|new| new.name != old.name);

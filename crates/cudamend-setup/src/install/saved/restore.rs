@@ -14,7 +14,7 @@ use cudamend_repair::{
 };
 use serde_json::Value;
 
-use super::{FOLDER, SavedPackage, SavedSet, repack, requirements};
+use super::{FOLDER, SavedPackage, SavedSet, checksum, repack, requirements};
 use crate::install::proof::Subjects;
 use crate::install::sync::built_from;
 use crate::{Destination, Kernel, ProjectProof, Proposed, SetupError, pythons};
@@ -102,9 +102,10 @@ impl Restoration<'_> {
         refuse(requirements(self.project).difference(&set.requirements).cloned(), |lines| {
             format!("the set was saved before the project asked for {lines}; {SAVE_AGAIN}")
         })?;
-        let changed = set.built_folders.iter().filter(|(folder, sum)| set.checksum_of(&self.root(), folder) != **sum);
-        refuse(changed.map(|(folder, _)| self.project.root.join(folder).display().to_string()), |folders| {
-            format!("the sources in {folders} have changed since they were built; {SAVE_AGAIN}")
+        let has_changed =
+            |(file, sum): &(&PathBuf, &u32)| checksum(&self.root().join(file)).is_some_and(|it| it != **sum);
+        refuse(set.build_inputs.iter().filter(has_changed).map(|(file, _)| file.display().to_string()), |files| {
+            format!("the set was built before the last change to {files}; {SAVE_AGAIN}")
         })?;
         let has_kernel =
             set.versions().any(|(name, _)| name == Kernel::PACKAGE) || installed.get(Kernel::PACKAGE).is_some();

@@ -1,17 +1,39 @@
-//! `cudamend install --project --wheel-dir DIR --offline`: installs the set that an earlier run has saved.
+//! `cudamend install --project --wheel-dir DIR`: saves the set, and with `--offline` installs the one that is saved.
 
 use std::path::Path;
 
 use anyhow::ensure;
+use cudamend_core::{listed, size_in_words};
 use cudamend_diagnosis::project::Basis;
-use cudamend_setup::{Package, Restoration, Restored, SavedSet};
+use cudamend_setup::{Outcome, Package, Restoration, Restored, SavedSet, Setup};
 
 use super::Status;
 use super::project::{Document, Installation};
 use crate::commands::fix::write_actions;
+use crate::commands::project::resolving::read_sources;
+use crate::report::text::counted;
 use crate::terminal::Page;
 
 impl Installation<'_> {
+    pub(super) fn save(
+        &self,
+        setup: &Setup,
+        outcome: &Outcome,
+        wheel_dir: &Path,
+        page: &mut Page,
+    ) -> anyhow::Result<()> {
+        // `--write` may have changed what the project asks for.
+        let mut project = self.args.project.open(&mut self.setting.clone())?.0.project;
+        read_sources(&mut project);
+        let set = setup.save(outcome, &project, wheel_dir)?;
+        let (count, size) = (counted(set.versions().count(), "package"), size_in_words(set.size()));
+        page.field("saved", format_args!("{count} ({size}) in {}", wheel_dir.display()));
+        let needs = listed(set.prerequisites().iter().chain(&outcome.plan.mending.wanted.conda_only));
+        let machine = if needs.is_empty() { String::new() } else { format!(", on a machine that has {needs}") };
+        page.field("", format_args!("the same command with --offline installs them{machine}"));
+        Ok(())
+    }
+
     pub(super) fn install_saved(
         &self,
         set: &SavedSet,

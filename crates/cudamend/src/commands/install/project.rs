@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use cudamend_core::host::LiveHost;
 use cudamend_core::shell::Shell;
-use cudamend_core::{Host, HostPath, Os, Version, size_in_words};
+use cudamend_core::{Host, HostPath, Os, Version};
 use cudamend_diagnosis::project::{Change, Opened, Setting};
 use cudamend_inventory::facts::PythonKind;
 use cudamend_inventory::read::python;
@@ -96,7 +96,7 @@ pub(super) struct Installation<'a> {
     pub opened: Opened,
     pub survey: Survey,
     dating: Dating,
-    setting: Setting,
+    pub setting: Setting,
     pub destination: Destination,
     pub kernel: Option<Kernel>,
 }
@@ -180,7 +180,7 @@ impl<'a> Installation<'a> {
     /// Gives how many of the additions the plan has shown.
     fn carry_out(&self, document: &mut Document, page: &mut Page) -> anyhow::Result<usize> {
         let (change, project, progress) = (&self.args.change, &self.opened.project, progress::on_stderr());
-        let wheel_dir = self.args.wheel_dir.as_deref().map(std::path::absolute).transpose()?;
+        let wheel_dir = self.args.wheel_dir.as_ref().map(|folder| self.host.absolute(folder).tidied().to_path_buf());
         if let Some(folder) = wheel_dir.as_ref().filter(|_| change.consent.offline) {
             match SavedSet::read(folder)? {
                 Some(set) => return self.install_saved(&set, folder, document).map(|()| 0),
@@ -244,15 +244,7 @@ impl<'a> Installation<'a> {
         let prepared = prepared.filter(|_| works);
         prepared.iter().filter(|it| !it.names.is_empty()).try_for_each(|it| it.apply(&outcome.plan.mending.changes))?;
         if let Some(folder) = wheel_dir.filter(|_| works) {
-            // `--write` may have changed what the project asks for.
-            let mut project = self.args.project.open(&mut self.setting.clone())?.0.project;
-            read_sources(&mut project);
-            let saved = setup.save(&outcome, &project, &folder).context("the project works, but could not be saved")?;
-            let (count, size) = (text::counted(saved.versions().count(), "package"), size_in_words(saved.size()));
-            page.field(
-                "saved",
-                format_args!("{count} ({size}) in {}, for this command with --offline", folder.display()),
-            );
+            self.save(&setup, &outcome, &folder, page).context("the project works, but it could not be saved")?;
         }
         self.report(outcome, document)?;
         if let Some(prepared) = prepared {

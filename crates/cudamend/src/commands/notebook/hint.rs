@@ -1,6 +1,6 @@
 //! The cause and the cure, under the traceback of a cell that failed for a known reason.
 
-use cudamend_core::{Code, listed};
+use cudamend_core::{Code, Finding, listed};
 use cudamend_explain::{Confidence, Explanation, LogVerdict, LoggedFinding};
 use cudamend_packages::gather;
 
@@ -16,10 +16,10 @@ use crate::terminal::{BOLD, PLAIN, Page};
 pub(super) struct Cause {
     logged: LoggedFinding,
     /// What `check` finds of the same kind in the kernel's environment.
-    pub confirmed: Vec<cudamend_core::Finding>,
+    pub confirmed: Vec<Finding>,
 }
 
-fn confirmed(explanation: &Explanation) -> anyhow::Result<Vec<cudamend_core::Finding>> {
+fn confirmed(explanation: &Explanation) -> anyhow::Result<Vec<Finding>> {
     let (host, subject) = Environment { python: None, pid: None }.open()?;
     let (comparison, _) = explanation.compare(&gather(&host, &subject)?, |path| path.exists());
     Ok(if comparison.outcome == LogVerdict::Confirmed { comparison.findings } else { Vec::new() })
@@ -28,7 +28,11 @@ fn confirmed(explanation: &Explanation) -> anyhow::Result<Vec<cudamend_core::Fin
 impl Cause {
     pub fn of(cell: &CellFailure) -> anyhow::Result<Option<Self>> {
         let mut explanation = cudamend_explain::explain(cell.traceback.as_bytes())?;
-        explanation.findings.retain(|logged| logged.finding.is_error() && logged.confidence != Confidence::Guess);
+        // A missing package is only a guess in a stranger's log, where the environment may be the wrong one.
+        let is_known = |LoggedFinding { finding, confidence, .. }: &LoggedFinding| {
+            *confidence != Confidence::Guess || (finding.code == Code::DependencyDrift && finding.package.is_some())
+        };
+        explanation.findings.retain(|logged| logged.finding.is_error() && is_known(logged));
         let Some(logged) = explanation.findings.first().cloned() else { return Ok(None) };
         let confirmed = if explanation.doubts_the_set_up() { confirmed(&explanation)? } else { Vec::new() };
         Ok(Some(Self { logged, confirmed }))
@@ -47,9 +51,6 @@ pub(super) fn write(request: &Request) -> anyhow::Result<Page> {
     let mut page = Page::default();
     let Some(cell) = &request.failure else { return Ok(page) };
     let Some(cause) = Cause::of(cell)? else { return Ok(page) };
-    if request.replaced.clone().changed().write_restart(&mut page) {
-        return Ok(page);
-    }
     if !cause.confirmed.is_empty() {
         write_findings(&mut page, &cause.confirmed);
         return Ok(page);
@@ -58,10 +59,14 @@ pub(super) fn write(request: &Request) -> anyhow::Result<Page> {
     // The traceback stands just above.
     logged.finding.evidence.clear();
     write_problem(&mut page, &logged.finding);
+    // The cure may be on disk already.
+    if logged.finding.code != Code::NotSetup && request.replaced.clone().changed().write_restart(&mut page) {
+        return Ok(page);
+    }
     let is_drift = matches!(logged.finding.code, Code::DependencyDrift | Code::SourceOutdated);
     let cure = match (is_drift && Replay::of(request, cell).is_some(), requirements.is_empty()) {
-        (true, true) => "finds a release or an edit that cures this".to_owned(),
-        (true, false) => format!("finds a release or an edit that cures this, such as {}", listed(&requirements)),
+        (true, true) => "looks for a release or an edit that cures this".to_owned(),
+        (true, false) => format!("applies a cure, such as installing {}", listed(&requirements)),
         (false, false) => format!("installs {}", listed(&requirements)),
         (false, true) => {
             write_remedy(&mut page, &logged.finding, &logged.ways);
