@@ -41,7 +41,9 @@ fn in_project(activation: &ActivationArgs, project: &Path) -> anyhow::Result<(Li
 
     let (host, mut variables) =
         activation.apply_to(host, &Subject { python: Some(python.executable.clone()), ..subject })?;
-    put_first(&mut variables, "PATH", &python.executable.folder());
+    if python.kind != PythonKind::System {
+        put_first(&mut variables, "PATH", &python.executable.folder());
+    }
     variables.remove("VIRTUAL_ENV");
     match python.kind {
         PythonKind::Venv | PythonKind::Uv => variables.set("VIRTUAL_ENV", python.prefix.as_os_str()),

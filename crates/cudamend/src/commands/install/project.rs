@@ -351,8 +351,11 @@ impl<'a> Installation<'a> {
         }
     }
 
-    /// The environment's folder, from here if it lies below.
+    /// The environment's folder, from here if it lies below. The system's folder may hold several Pythons.
     fn shown_prefix(&self) -> String {
+        if let Some(python) = self.destination.python.as_ref().filter(|python| python.kind == PythonKind::System) {
+            return python.executable.to_string();
+        }
         let prefix = &self.destination.prefix;
         let inside = prefix.strip_prefix(self.host.current_dir()).ok().filter(|inside| inside.components().count() > 0);
         inside.unwrap_or(prefix).display().to_string()
