@@ -46,15 +46,12 @@ def describe_failure(error: Optional[BaseException]) -> Optional[Dict[str, Any]]
     if error is None or error.__traceback__ is None:
         return None
     stack = error.__traceback__.tb_next  # The first frame is IPython's own.
-    own_frames = [
-        {
-            "file": frame.f_code.co_filename,
-            "line": line,
-            "source": "".join(linecache.getlines(frame.f_code.co_filename)),
-        }
-        for frame, line in traceback.walk_tb(stack)
-        if frame.f_globals.get("__name__") == "__main__"
-    ]
+    own_frames = []
+    for frame, line in traceback.walk_tb(stack):
+        file = frame.f_code.co_filename
+        # `%run` takes `__name__` away once its script has ended.
+        if frame.f_globals.get("__name__", "__main__") == "__main__" and linecache.getlines(file):
+            own_frames.append({"file": file, "line": line, "source": "".join(linecache.getlines(file))})
     return {"traceback": "".join(traceback.format_exception(type(error), error, stack)), "own_frames": own_frames}
 
 
@@ -64,6 +61,7 @@ class Extension:
         self.program = find_program()
         # The extension is often loaded just after the failure that it is wanted for.
         self.failure = describe_failure(getattr(shell.last_execution_result, "error_in_exec", None))
+        self.last_error_id = id(getattr(sys, "last_value", None))
         self.cell_used_cudamend = True
         self.replaced: Any = {}
 
@@ -74,7 +72,10 @@ class Extension:
 
     def after_cell(self, result: Any) -> None:
         used_cudamend, self.cell_used_cudamend = self.cell_used_cudamend, False
-        failure = describe_failure(getattr(result, "error_in_exec", None))
+        # `%run` shows a script's traceback and lets the cell succeed, so the result does not tell.
+        error = getattr(sys, "last_value", None)
+        failure = describe_failure(error) if id(error) != self.last_error_id else None
+        self.last_error_id = id(error)
         if failure or not used_cudamend:
             self.failure = failure
         if failure:

@@ -10,13 +10,12 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::Context;
-use cudamend_inventory::facts::Python;
 use serde::{Deserialize, Serialize};
 
 use self::restart::{Files, Watch};
 use crate::cli::Cli;
 use crate::target::Environment;
-use crate::terminal::Page;
+use crate::terminal::{Page, print_error};
 use crate::{Exit, kernel};
 
 #[derive(Deserialize)]
@@ -71,14 +70,16 @@ pub fn run() -> anyhow::Result<Exit> {
     }
     let Some(line) = &request.line else {
         // The user asked for nothing, so an error of ours must not follow the traceback.
-        let _ = hint::write(&request).map(|page| page.print());
+        if let Some(page) = hint::write(&request).ok().filter(|page| !page.is_empty()) {
+            Page::default().line("").print().and_then(|()| page.print())?;
+        }
         return Ok(Exit::NoError);
     };
     // A backslash in a Windows path is no escape.
     let line = if cfg!(windows) { line.replace('\\', r"\\") } else { line.clone() };
     let words = shlex::split(&line).context("the line has a quotation mark that is not closed")?;
 
-    let python: Python = Environment { python: None, pid: None }.require()?;
+    let python = Environment { python: None, pid: None }.require()?;
     let (watch, mut cured) = (Watch::start(&request, &python), false);
     let outcome = match fix::Line::parse(&words).zip(request.failure.as_ref()) {
         Some((line, failure)) => line.run(&request, failure, &mut cured),
@@ -86,13 +87,14 @@ pub fn run() -> anyhow::Result<Exit> {
         None => dispatch(&words),
     };
     // A command that ends in an error may have changed files too.
+    let exit = outcome.inspect_err(print_error).unwrap_or(Exit::Errors);
     let changes = watch.finish();
     let mut page = Page::default();
     changes.write(&mut page);
     page.print()?;
     let reply = Reply { replaced: changes.replaced, pth_files: changes.pth_files, cured };
     fs_err::write(&request.reply_file, serde_json::to_vec(&reply)?)?;
-    outcome
+    Ok(exit)
 }
 
 fn dispatch(words: &[String]) -> anyhow::Result<Exit> {

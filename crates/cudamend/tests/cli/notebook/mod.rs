@@ -71,7 +71,7 @@ fn the_example_notebook_cures_a_drifted_import_and_takes_the_cure_back() {
     assert_shows(&shown[0], &["installed already"]);
     assert_shows(
         &shown[1],
-        &["raised ImportError\nerror[dependency-drift]", "%cudamend fix", "huggingface-hub==0.25.2"],
+        &["raised ImportError\n\nerror[dependency-drift]", "%cudamend fix", "huggingface-hub==0.25.2"],
     );
     assert_shows(&shown[2], &["0.25.2 in place of", "Repaired", "%cudamend undo", RESTART, "loaded huggingface_hub"]);
     assert_eq!(shown[3].lines().last(), Some("cached_download"));
@@ -82,6 +82,7 @@ fn the_example_notebook_cures_a_drifted_import_and_takes_the_cure_back() {
 #[test]
 fn a_stand_in_spares_the_loaded_numpy_and_no_cell_runs_twice() {
     let jupyter = Jupyter::with(&["numpy>=2"]);
+    jupyter.sandbox.write("train.py", "import cv2\n");
     jupyter.expect(
         "python3",
         &[
@@ -94,6 +95,7 @@ fn a_stand_in_spares_the_loaded_numpy_and_no_cell_runs_twice() {
             ("%cudamend fix", &["Repaired", "No restart is needed"]),
             ("print(np.float(3))", &["3.0"]),
             ("np.arrary([1])", &[]),
+            ("%run train.py", &["raised ModuleNotFoundError", "such as installing opencv-python"]),
             ("raise RuntimeError('CUDA out of memory. <b>Tried</b> to allocate 2 GiB')", &["error[not-setup]"]),
             ("%cudamend check", &["kernel's env", "No error"]),
             ("%cudamend undo", &["Undone", RESTART, "start-up hook"]),
