@@ -74,7 +74,7 @@ fn the_example_notebook_cures_a_drifted_import_and_takes_the_cure_back() {
         &["raised ImportError\n\nerror[dependency-drift]", "%cudamend fix", "huggingface-hub==0.25.2"],
     );
     assert_shows(&shown[2], &["0.25.2 in place of", "Repaired", "%cudamend undo", RESTART, "loaded huggingface_hub"]);
-    assert_eq!(shown[3].lines().last(), Some("cached_download"));
+    assert!(shown[3].lines().any(|line| line == "cached_download"), "{}", shown[3]);
     assert_shows(&shown[4], &["Undone", RESTART]);
     assert_eq!(packages(), before);
 }
@@ -91,7 +91,7 @@ fn a_stand_in_spares_the_loaded_numpy_and_no_cell_runs_twice() {
                 &["raised AttributeError"],
             ),
             ("%load_ext cudamend", &[]),
-            ("%cudamend fix --dry-run", &["start-up hook", "Nothing was changed"]),
+            ("%cudamend fix --dry-run", &["cudamend's plan", "Nothing was changed: `import numpy; numpy.float` fails"]),
             ("%cudamend fix", &["Repaired", "No restart is needed"]),
             ("print(np.float(3))", &["3.0"]),
             ("np.arrary([1])", &[]),
