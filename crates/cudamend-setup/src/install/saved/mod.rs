@@ -5,6 +5,7 @@
 
 mod repack;
 mod restore;
+mod toolkits;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, BufWriter, Write};
@@ -12,6 +13,7 @@ use std::path::{Component, Path, PathBuf};
 
 use cudamend_core::formats::{Format, FormatError};
 use cudamend_core::{Host, HostPath, Platform, Version, without_secrets};
+use cudamend_inventory::read::hook::hook_settings;
 use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_project::{Need, Origin, Project};
 use cudamend_repair::{LockedJournal, NewEnvironment, journal_root, source_files};
@@ -44,6 +46,8 @@ pub struct SavedSet {
     expected: BTreeMap<String, String>,
     /// The Python, where it was fetched for this environment.
     python_archive: Option<SavedFile>,
+    #[serde(default)]
+    toolkits: Vec<SavedFile>,
     /// The frameworks and add-ons that are meant to use the GPU.
     for_gpu: Vec<String>,
     /// The modules that the proof loaded.
@@ -148,7 +152,7 @@ impl SavedSet {
     }
 
     fn files(&self) -> impl Iterator<Item = &SavedFile> {
-        self.packages.iter().map(|package| &package.wheel).chain(&self.python_archive)
+        self.packages.iter().map(|package| &package.wheel).chain(&self.python_archive).chain(&self.toolkits)
     }
 
     /// What the next machine must have, in words. Empty if the set holds everything.
@@ -206,7 +210,11 @@ impl Setup<'_> {
 
         let installed = self.destination.packages(host);
         let unsaved = outcome.plan.packages.iter().filter(|planned| packages.iter().all(|it| it.name != planned.name));
-        let consumers = outcome.report.facts.consumers.iter().filter(|it| is_for_gpu(&outcome.plan, it));
+        // A later `fix` may have connected a package that the project was not seen to use on the GPU.
+        let hooked = hook_settings(host, &python.site).map_err(io::Error::other)?.entries;
+        let is_hooked = |name: &String| hooked.iter().any(|entry| entry.package == *name);
+        let consumers =
+            outcome.report.facts.consumers.iter().filter(|it| is_for_gpu(&outcome.plan, it) || is_hooked(&it.name));
         let proof = outcome.proof.clone().unwrap_or_default();
         let mut set = SavedSet {
             python: Version::new(&[3, python.version.minor()]),
@@ -219,6 +227,7 @@ impl Setup<'_> {
                 .collect(),
             packages,
             python_archive: python_archive.transpose()?,
+            toolkits: toolkits::save(python, &hooked, &folder)?,
             for_gpu: consumers.map(|consumer| consumer.name.clone()).collect(),
             modules: proof.modules,
             excused: proof.warnings.into_iter().map(|warning| warning.subject).collect(),

@@ -14,7 +14,7 @@ use cudamend_repair::{
 };
 use serde_json::Value;
 
-use super::{FOLDER, SavedPackage, SavedSet, checksum, repack, requirements};
+use super::{FOLDER, SavedFile, SavedPackage, SavedSet, checksum, repack, requirements, toolkits};
 use crate::install::proof::Subjects;
 use crate::install::sync::built_from;
 use crate::{Destination, Kernel, ProjectProof, Proposed, SetupError, pythons};
@@ -148,6 +148,8 @@ impl Restoration<'_> {
         let (count, folder) = (self.lacking(&installed).len(), self.wheel_dir.display());
         let noun = if count == 1 { "package" } else { "packages" };
         actions.extend((count > 0).then(|| Action::local(format!("installs {count} saved {noun} from {folder}"))));
+        let unpacking = |toolkit: &SavedFile| Action::local(format!("unpacks {} into cudamend's store", toolkit.name));
+        actions.extend(self.set.toolkits.iter().map(unpacking));
         actions.push(Action::local(
             "runs the project's imports as a proof, and ports what they show to be outdated".into(),
         ));
@@ -206,6 +208,9 @@ impl Restoration<'_> {
             self.finish_staged(&staged, &lacking)?;
             let names = self.set.versions().map(|(name, _)| name.to_owned()).chain(self.set.expected.keys().cloned());
             site.adopt(&staged, None, &names.collect())?;
+        }
+        for toolkit in &self.set.toolkits {
+            toolkits::restore(self.host, site.facts(), &self.wheel_dir.join(FOLDER), toolkit)?;
         }
         let is_for_gpu = |consumer: &Consumer| self.set.for_gpu.contains(&consumer.name);
         site.connect(&is_for_gpu)?;

@@ -72,7 +72,7 @@ fn a_set_of_format_1_opens() {
     let (sandbox, text) = (Sandbox::new(), include_str!("saved-set-1.json"));
     sandbox.write("cudamend-set/set.json", text);
     let set = SavedSet::read(&sandbox.path("")).unwrap().unwrap();
-    assert_eq!((Vec::from_iter(set.versions()), set.size()), (vec![("app", "1.0")], 3000));
+    assert_eq!((Vec::from_iter(set.versions()), set.size()), (vec![("app", "1.0")], 7000));
     sandbox.write("cudamend-set/set.json", text.replace("python.tar", "../python.tar"));
     assert!(SavedSet::read(&sandbox.path("")).is_err());
 }
