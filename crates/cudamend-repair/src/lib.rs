@@ -31,7 +31,7 @@ pub use environment::NewEnvironment;
 pub use error::{Hindrance, RepairError};
 pub use install::{InstallRequest, Provenance, SetInstallation, Wanted, record_origin};
 pub use journal::{LockedJournal, Replacement, journal_root};
-pub use mend::UsersCommand;
+pub use mend::{UsersCommand, advised_moves};
 pub use needs::is_cuda;
 pub use port::port_copy;
 pub use proposal::{Action, Proposal};

@@ -80,7 +80,9 @@ impl<'a> Inquiry<'a> {
         }
         let is_users = |frame: &&&Frame| self.owner(frame).is_none_or(|package| package.folder.is_some());
         let is_drift = self.moves.iter().any(|it| it.basis == Basis::Shown);
-        let own = self.frames.last().filter(is_users).filter(|_| !is_drift);
+        // A compiled module names its source by a path that no longer exists.
+        let is_compiled = |frame: &&&Frame| frame.file.ends_with(".pyx") || frame.file.ends_with(".pxd");
+        let own = self.frames.iter().rfind(|frame| !is_compiled(frame)).filter(is_users).filter(|_| !is_drift);
         Ok(own.map_or(Cause::Unknown, |frame| Cause::OwnCode(format!("{}:{}", frame.file, frame.line))))
     }
 
@@ -203,6 +205,10 @@ impl<'a> Inquiry<'a> {
             if is_found && written.is_some() {
                 break;
             }
+        }
+        // The releases that have it may lack a wheel for this Python.
+        if !is_found {
+            self.move_caller(missing, Some(package), Direction::Newer)?;
         }
         Ok(is_found)
     }

@@ -4,7 +4,7 @@
 //! strings are followed from there through the module's variables. A table that only leads to `raise` does not count:
 //! NumPy keeps its removed names in one, to word the error.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{Expr, ExprContext, Stmt};
@@ -41,10 +41,24 @@ impl Visitor<'_> for Words {
                     self.strings.insert(text.to_owned());
                 }
             }
+            // JAX keeps a removed name in its table of deprecations, with `None` for its value.
+            Expr::Dict(table) => {
+                let is_removed = |value: &Expr| {
+                    value.as_tuple_expr().is_some_and(
+                        |it| matches!(&it.elts[..], [message, Expr::NoneLiteral(_)] if is_sentence(message)),
+                    )
+                };
+                let kept = table.items.iter().filter(|item| !is_removed(&item.value));
+                kept.flat_map(|item| item.key.iter().chain([&item.value])).for_each(|part| self.visit_expr(part));
+            }
             Expr::Name(name) if name.ctx == ExprContext::Load => drop(self.variables.insert(name.id.to_string())),
             _ => visitor::walk_expr(self, expression),
         }
     }
+}
+
+fn is_sentence(text: &Expr) -> bool {
+    text.is_f_string_expr() || text.as_string_literal_expr().is_some_and(|it| it.value.to_str().contains(' '))
 }
 
 fn is_negative(test: &Expr) -> bool {
@@ -56,16 +70,32 @@ fn changed(expression: &Expr) -> Option<String> {
     dotted(expression)?.split('.').next().map(str::to_owned)
 }
 
+/// A variable, with the number of times that its name had been reused.
+type Variable = (String, usize);
+
+/// What one statement puts into a variable.
+struct Filler {
+    variable: Variable,
+    strings: BTreeSet<String>,
+    sources: Vec<Variable>,
+}
+
 #[derive(Default)]
 struct Flow<'a> {
     /// What makes names.
     makers: Vec<&'a Stmt>,
-    /// What fills each variable.
-    fillers: Vec<(String, &'a Expr)>,
+    fillers: Vec<Filler>,
+    /// How often each variable has been given a new value after its last one was read.
+    reuses: BTreeMap<String, usize>,
+    read: BTreeSet<String>,
     loops: Vec<&'a Stmt>,
 }
 
 impl<'a> Flow<'a> {
+    fn current(&self, name: &str) -> Variable {
+        (name.to_owned(), self.reuses.get(name).copied().unwrap_or(0))
+    }
+
     fn fill(&mut self, statement: &'a Stmt, target: &'a Expr, value: &'a Expr) {
         if let Expr::Tuple(targets) = target {
             return targets.iter().for_each(|target| self.fill(statement, target, value));
@@ -75,7 +105,14 @@ impl<'a> Flow<'a> {
         if makes.contains(&written.as_str()) || written.ends_with("modules.__class__") {
             self.makers.push(self.loops.first().copied().unwrap_or(statement));
         } else if let Some(variable) = changed(target) {
-            self.fillers.extend([(variable.clone(), value), (variable, target)]);
+            let mut words = Words::default();
+            [value, target].into_iter().for_each(|part| words.visit_expr(part));
+            let sources = words.variables.iter().map(|name| self.current(name)).collect();
+            if statement.is_assign_stmt() && target.is_name_expr() && self.read.remove(&variable) {
+                *self.reuses.entry(variable.clone()).or_default() += 1;
+            }
+            self.read.extend(words.variables.into_iter().filter(|name| *name != variable));
+            self.fillers.push(Filler { variable: self.current(&variable), strings: words.strings, sources });
         }
     }
 }
@@ -107,11 +144,12 @@ pub fn served(body: &[Stmt]) -> Option<BTreeSet<String>> {
     flow.visit_body(body);
     flow.makers.first()?;
     flow.makers.iter().for_each(|maker| words.visit_stmt(maker));
-    loop {
-        let reached: Vec<_> = flow.fillers.extract_if(.., |(variable, _)| words.variables.contains(variable)).collect();
-        if reached.is_empty() {
-            return Some(words.strings);
+    let mut pending: Vec<_> = words.variables.iter().map(|name| flow.current(name)).collect();
+    while let Some(variable) = pending.pop() {
+        for filler in flow.fillers.extract_if(.., |filler| filler.variable == variable) {
+            words.strings.extend(filler.strings);
+            pending.extend(filler.sources);
         }
-        reached.into_iter().for_each(|(_, value)| words.visit_expr(value));
     }
+    Some(words.strings)
 }

@@ -41,6 +41,9 @@ fn a_name_is_found_however_a_module_comes_by_it() {
         ("T = {'a': ['x']}\n__getattr__, __dir__ = attach(__name__, T)", "x", Served),
         ("T = ['x']\ndef __getattr__(n):\n  if n not in T:\n    raise E\n  return load(n)", "x", Served),
         ("L = ['x']\nT = {n: 0 for n in L}\ndef __getattr__(n):\n  if n in T:\n    raise E(T[n])", "x", Unknown),
+        ("L = ['x']\nGONE = set(L)\nL = ['y']\nT = set(L)\n__getattr__ = serve(T)", "x", Unknown),
+        ("L = ['x']\nT = set(L)\nL = ['y']\n__getattr__ = serve(T)", "x", Served),
+        ("T = {'x': ('x was removed', None)}\n__getattr__ = serve(T)", "x", Unknown),
         ("for n in ['x']:\n  globals()[n] = 1", "x", Served),
         ("print 'old'\ndef x(): pass", "x", Defined),
     ] {

@@ -3,7 +3,7 @@
 mod modules;
 mod statements;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use cudamend_core::Location;
 use modules::{Modules, Target};
@@ -27,6 +27,8 @@ pub struct Survey {
     pub scripts: Vec<Script>,
     /// Third-party modules, one for each top-level name or package of a namespace.
     pub imports: Vec<Import>,
+    /// Each third-party module or name that is sure to be imported, such as `numba.cuda`.
+    pub required: BTreeSet<String>,
     /// The folders below the root with a `setup.py` that builds CUDA or C++ extensions.
     pub extensions: Vec<String>,
     pub notes: Vec<Unread>,
@@ -55,15 +57,22 @@ pub struct Import {
 pub fn survey(project: &Project) -> Survey {
     let files = walk::python_files(&project.root);
     let modules = Modules::new(project, &files);
-    let mut surveyor =
-        Surveyor { project, modules: &modules, found: BTreeMap::new(), own: HashSet::new(), notes: Vec::new() };
+    let mut surveyor = Surveyor {
+        project,
+        modules: &modules,
+        found: BTreeMap::new(),
+        own: HashSet::new(),
+        required: BTreeSet::new(),
+        notes: Vec::new(),
+    };
     let (packages, mut scripts) = (modules.packages(project), chosen_scripts(project, &modules));
     surveyor.follow(&packages, &mut scripts);
     surveyor.add_optional(&files);
 
     let builds = files.iter().filter(|file| file.ends_with("/setup.py")).map(|file| folder_of(file));
     let extensions = builds.filter(|folder| builds_extensions(&project.root, folder)).map(str::to_owned).collect();
-    Survey { packages, scripts, imports: surveyor.found.into_values().collect(), extensions, notes: surveyor.notes }
+    let Surveyor { found, required, notes, .. } = surveyor;
+    Survey { packages, scripts, imports: found.into_values().collect(), required, extensions, notes }
 }
 
 fn chosen_scripts(project: &Project, modules: &Modules) -> Vec<Script> {
@@ -101,6 +110,7 @@ struct Surveyor<'a> {
     found: BTreeMap<String, Import>,
     /// The top-level names that were found among the project's files, perhaps only through a script's `sys.path`.
     own: HashSet<String>,
+    required: BTreeSet<String>,
     notes: Vec<Unread>,
 }
 
@@ -138,7 +148,11 @@ impl Surveyor<'_> {
                                 self.own.extend(is_absolute.then(|| modules::group_of(&imported.module).to_owned()));
                                 level.extend(files.into_iter().map(|file| (file, search.clone())));
                             }
-                            Target::ThirdParty(module) => self.record(module, &file, line, true),
+                            Target::ThirdParty(module) => {
+                                let names = imported.names.iter().map(|name| format!("{}.{name}", imported.module));
+                                self.required.extend(names.chain([imported.module.clone()]));
+                                self.record(module, &file, line, true);
+                            }
                         }
                     }
                 }

@@ -46,6 +46,7 @@ fn only_unguarded_imports_that_are_reached_are_required() {
         "yaml! app/core.py:1",
     ];
     assert_eq!(imports(&survey), expected);
+    assert_eq!(Vec::from_iter(&survey.required), ["google", "google.protobuf", "wandb", "yaml"]);
 }
 
 #[test]

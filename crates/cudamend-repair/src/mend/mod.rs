@@ -17,6 +17,7 @@ use cudamend_inventory::facts::Python;
 pub use self::command::UsersCommand;
 use self::plan::{Change, Planned};
 use self::stage::Stage;
+pub use self::stage::advised_moves;
 use crate::journal::package_folders;
 use crate::session::{Work, errors};
 use crate::{Fixer, RepairError, RepairReport};

@@ -3,9 +3,11 @@
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
 
+use cudamend_core::host::LiveHost;
 use cudamend_core::requirement::range_of;
 use cudamend_core::{Code, Finding, listed, without_secrets};
 use cudamend_drift::{Basis, Cause, Failure, Frame, Installed, Move, Verdict};
+use cudamend_inventory::facts::Python;
 use pep508_rs::Requirement;
 
 use super::plan::{Change, Planned};
@@ -59,7 +61,9 @@ pub struct Stage {
 }
 
 /// The upper and lower limits that `explain` advises and that the installed packages break.
-fn advised(output: &str, installed: &Installed) -> Result<Vec<Move>, RepairError> {
+pub fn advised_moves(host: &LiveHost, python: &Python, output: &str) -> Result<Vec<Move>, RepairError> {
+    let installed =
+        Installed::read(host, &python.executable).map_err(|error| RepairError::Declined(error.to_string()))?;
     let is_broken =
         |it: &Requirement| installed.get(it.name.as_ref()).is_some_and(|own| !range_of(it).contains(&own.version));
     let findings = cudamend_explain::explain(output.as_bytes())?.findings;
@@ -97,7 +101,7 @@ impl Search<'_> {
             cause,
             Cause::Memory | Cause::Killed | Cause::File(_) | Cause::Network | Cause::OtherEnvironment(_)
         ) {
-            let advised = advised(&failed.output, &self.installed()?)?.into_iter().map(Candidate::Move);
+            let advised = advised_moves(self.fixer.host, self.python, &failed.output)?.into_iter().map(Candidate::Move);
             candidates.extend([Candidate::Diagnosed].into_iter().chain(advised).chain([Candidate::Port]));
             candidates.extend(guesses.into_iter().map(Candidate::Move));
         }

@@ -5,9 +5,9 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use cudamend_core::requirement::range_of;
-use cudamend_drift::{Cause, Examiner, Move, imports_in};
+use cudamend_drift::{Basis, Cause, Examiner, Move, imports_in};
 use cudamend_inventory::read::packages::{Distribution, Packages};
-use cudamend_repair::SetInstallation;
+use cudamend_repair::{SetInstallation, advised_moves};
 
 use super::Run;
 use super::proof::{Failure, ProjectProof, modules_of};
@@ -42,10 +42,9 @@ impl Run<'_, '_> {
         plan: &Plan,
         proof: &ProjectProof,
     ) -> Result<Option<Plan>, SetupError> {
-        let tracebacks: Vec<_> =
-            proof.failures.iter().filter_map(|it| cudamend_drift::Failure::read(&it.output)).collect();
+        let first = proof.failures.iter().find_map(|it| Some((cudamend_drift::Failure::read(&it.output)?, &it.output)));
         let on_trial = self.cures.on_trial.take();
-        if let Some((_, before)) = on_trial.filter(|(cured, _)| tracebacks.first().is_some_and(|it| it.is_like(cured)))
+        if let Some((_, before)) = on_trial.filter(|(cured, _)| first.as_ref().is_some_and(|(it, _)| it.is_like(cured)))
         {
             self.step(&format!(
                 "taking back {}, which did not help",
@@ -66,7 +65,7 @@ impl Run<'_, '_> {
         }
         match next {
             None if has_ported => self.setup.resolver.resolve().map(Some),
-            None => tracebacks.into_iter().next().map_or(Ok(None), |first| self.move_drifted(site, plan, first)),
+            None => first.map_or(Ok(None), |(first, output)| self.move_drifted(site, plan, first, output)),
             next => Ok(next),
         }
     }
@@ -194,13 +193,16 @@ impl Run<'_, '_> {
         site: &SetInstallation,
         plan: &Plan,
         failure: cudamend_drift::Failure,
+        output: &str,
     ) -> Result<Option<Plan>, SetupError> {
         let (host, offline) = (self.setup.host, self.setup.options.offline);
         self.step(&format!("looking for a release that cures `{}`", failure.root().headline()));
         let examiner =
             self.cures.examiner.get_or_insert_with(|| Examiner::new(host, &site.python().executable, offline));
         let verdict = examiner.examine(&failure);
-        for Move { requirements, reason, .. } in verdict.moves {
+        let (shown, guesses): (Vec<_>, Vec<_>) = verdict.moves.into_iter().partition(|it| it.basis == Basis::Shown);
+        for Move { requirements, reason, .. } in [shown, advised_moves(host, site.python(), output)?, guesses].concat()
+        {
             let title = cudamend_core::listed(&requirements);
             // A package that a source or an index of the project's own gives is not the usual index's.
             let is_fixed = |name: &str| {

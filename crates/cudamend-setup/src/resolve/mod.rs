@@ -183,7 +183,12 @@ impl<'a> Resolver<'a> {
         if is_newer && !self.offline && cudamend_refresh::catch_up(self.host, self.uv.python(), true, self.progress) {
             return self.mend();
         }
-        let mending = mending.map_err(SetupError::Impasse)?;
+        let mut mending = mending.map_err(SetupError::Impasse)?;
+        // Most projects have Numba for the CPU, and only their imports tell the others apart.
+        if self.survey.required.iter().any(|name| format!("{name}.").starts_with("numba.cuda.")) {
+            mending.wanted.for_gpu =
+                cudamend_core::distinct(mending.wanted.for_gpu.into_iter().chain(["numba".into()]));
+        }
         let on_own_index = mending.wanted.stack.iter().find_map(|it| Some((it.pytorch_index()?, it.name())));
         if let Some((cuda, name)) = on_own_index.filter(|_| !self.has_tried_pytorch && !self.offline) {
             self.has_tried_pytorch = true;
