@@ -136,12 +136,28 @@ mod tests {
             ("cannot import name 'clear_device_cache' from 'accelerate.utils.memory'", None, "accelerate==0.3"),
             ("/v/lib/python3.12/a.py\nmodule 'PIL.Image' has no attribute 'ANTIALIAS'", None, "with Python 3.11"),
             ("ModuleNotFoundError: No module named 'cv2'", None, "install opencv-python"),
+            ("TypeError: Image.__init__() got an unexpected keyword argument 'source'", None, "gradio==3."),
+            (
+                "TypeError: SFTConfig.__init__() got an unexpected keyword argument 'evaluation_strategy'",
+                None,
+                "transformers==4.",
+            ),
+            (
+                "    KMeans(n_jobs=2)\nTypeError: __init__() got an unexpected keyword argument 'n_jobs'",
+                None,
+                "scikit-learn==0.2",
+            ),
+            ("AttributeError: 'DataFrame' object has no attribute 'append'", None, "pandas==1.5"),
             (old_name, Some(86), "torchvision==0.1"),
             (old_name, Some(120), "no torchvision with it suits this GPU"),
         ] {
             assert!(first_way(log, gpu).contains(expected), "{log}: {}", first_way(log, gpu));
         }
-        for own_mistake in ["module 'numpy' has no attribute 'arrary'", "No module named 'my_helpers'"] {
+        for own_mistake in [
+            "  File \"a.py\", line 1\nTypeError: Image.__init__() got an unexpected keyword argument 'source'",
+            "module 'numpy' has no attribute 'arrary'",
+            "No module named 'my_helpers'",
+        ] {
             assert_eq!(first_way(own_mistake, None), "");
         }
     }

@@ -14,6 +14,7 @@ use crate::releases::{Release, WheelFiles, releases};
 
 const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
 const FIRST_YEAR: &str = "2019-01-01T00:00:00Z";
+const LONGEST_GAP: jiff::SignedDuration = jiff::SignedDuration::from_hours(4 * 365 * 24);
 /// The most releases that are read of one package.
 const MOST_RELEASES: usize = 100;
 /// In a long series, such as JAX's 0.4, every so manyth patch release is read too.
@@ -33,7 +34,13 @@ fn sampled(all: Vec<Release>) -> Vec<Release> {
         |release: &Release| release.date.zip(FIRST_YEAR.parse().ok()).is_none_or(|(date, first)| date >= first);
     let series =
         |release: &Release, parts: usize| release.version.release().iter().take(parts).copied().collect::<Vec<_>>();
-    let all: Vec<_> = all.into_iter().filter(is_recent).collect();
+    let mut all: Vec<_> = all.into_iter().filter(is_recent).collect();
+    // JAX published no wheel for years. The wheel before such a gap is not the last release with a name.
+    let is_gap = |pair: &[Release]| {
+        let is_long = pair[0].date.zip(pair[1].date).is_some_and(|(one, next)| one.duration_until(next) > LONGEST_GAP);
+        is_long && series(&pair[0], 2) != series(&pair[1], 2)
+    };
+    all.drain(..all.windows(2).rposition(is_gap).map_or(0, |at| at + 1));
     let count = |parts| all.iter().map(|release| series(release, parts)).collect::<BTreeSet<_>>().len();
     // Some, such as setuptools, count every change as a major release.
     let parts = if count(1) > 20 { 1 } else { 2 };

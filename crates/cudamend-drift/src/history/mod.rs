@@ -165,7 +165,9 @@ fn entry_of_callable(owner: Option<&str>, method: Option<&str>, name: &str, log:
     };
     // A name such as `Model` may be the program's own, and a traceback would show the package if it were not.
     let is_telling = |entry: &Entry| {
-        entry.callable().is_some_and(|(owner, _)| word_count(owner) > 1) || (!has_frames && !name.ends_with('#'))
+        entry.callable().is_some_and(|(owner, _)| word_count(owner) > 1)
+            || (method != Some("__init__") && word_count(name) > 1)
+            || (!has_frames && !name.ends_with('#'))
     };
     let own = exact.iter().copied().find(is_in_use).or(of_one_package(&exact).filter(is_telling));
     // The class may inherit from the one that has changed. Then only a name of several words shows whose that is.
@@ -177,7 +179,11 @@ fn entry_of_callable(owner: Option<&str>, method: Option<&str>, name: &str, log:
         };
         let is_removed =
             |entry: &Entry| entry.history().is_some_and(|it| it.runs.iter().all(|run| run.after.is_some()));
-        let removed: Vec<_> = others.iter().copied().filter(is_removed).collect();
+        let may_be_base = |entry: &Entry| {
+            let owner = entry.owner.to_lowercase();
+            method.is_some() || ["base", "mixin", "pretrained"].iter().any(|word| owner.contains(word))
+        };
+        let removed: Vec<_> = others.iter().copied().filter(is_removed).filter(may_be_base).collect();
         let by_name = of_one_package(&removed).filter(|entry| {
             word_count(name) >= least_words && (is_in_use(entry) || !has_frames) && others.len() <= MOST_HEIRS
         });
