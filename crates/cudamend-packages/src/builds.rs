@@ -7,7 +7,7 @@ use cudamend_core::requirement::{markers, range_of};
 use cudamend_core::{Arch, Capability, CudaVersion, Os, Platform, Version, cuda};
 use cudamend_loader::fatbin::{Reach, Target};
 use pep440_rs::{Operator, VersionSpecifiers};
-use pep508_rs::{ExtraName, MarkerEnvironment};
+use pep508_rs::{ExtraName, MarkerEnvironment, Requirement};
 
 use crate::known;
 use crate::package::{Companion, GpuCode, Package, Row};
@@ -177,8 +177,17 @@ impl Build {
         let requires = self.release.map(Release::requires).unwrap_or_default();
         let (oldest, newest) = (self.pythons.minors().next()?, self.pythons.minors().next_back()?);
         let ends = [markers_of(self.platform, oldest)?, markers_of(self.platform, newest)?];
-        let always = requires.iter().filter(|need| ends.iter().all(|markers| need.evaluate_markers(markers, &[])));
-        let needs = always.chain(&self.row.needs);
+        // torch pins its Triton only for the Pythons that have one, and no other Triton goes with it on the rest.
+        let is_sole_pin = |need: &Requirement| {
+            range_of(need).iter().any(|limit| *limit.operator() == Operator::Equal)
+                && requires.iter().filter(|other| other.name == need.name).count() == 1
+        };
+        let applies = |need: &&Requirement| match ends.map(|markers| need.evaluate_markers(markers, &[])) {
+            [true, true] => true,
+            [false, false] => false,
+            _ => is_sole_pin(need),
+        };
+        let needs = requires.iter().filter(applies).chain(&self.row.needs);
         self.needs = needs.map(|need| Need { distribution: need.name.as_ref(), versions: range_of(need) }).collect();
 
         for part in self.row.parts.iter().map(|part| self.filled_in(part, self.cuda)).collect::<Vec<_>>() {

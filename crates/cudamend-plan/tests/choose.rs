@@ -123,6 +123,7 @@ fn only_builds_that_exist_are_chosen() {
         Some(selection.builds.iter().map(|build| build.pin()).collect::<Vec<_>>().join(" "))
     };
     assert_eq!(pins(&["torch"], &machine(120, "575")).unwrap(), "2.13.0+cu129");
+    assert_eq!(pins(&["torch==2.5.1", "triton"], &machine(80, "550")).unwrap(), "2.5.1+cu124 3.1.0");
     assert_eq!(changes("torch 2.11.0+cu129", &machine(120, "575")), "");
     assert_eq!(changes("torch 2.15.0+cu134", &machine(120, "620")), "");
     assert!(pins(&["torch==2.8.0", "mamba-ssm==2.2.6.post3", "causal-conv1d==1.6.0"], &machine(120, "580")).is_some());

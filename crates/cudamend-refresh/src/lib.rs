@@ -50,11 +50,14 @@ pub fn news(index: &PackageIndex) -> io::Result<News> {
     });
 
     let day = jiff::Timestamp::now().strftime("%F").to_string();
-    let mut news = News {
-        refreshed: Refreshed { day, ..tables::refreshed().clone() },
-        failures: Vec::new(),
-        pytorch_failure: None,
-    };
+    let mut releases = tables::refreshed().releases.clone();
+    // An upgrade of cudamend may have built in what an earlier refresh has read.
+    releases.retain(|name, stored| {
+        let built_in = tables::built_in(name);
+        stored.retain(|release| built_in.iter().all(|other| other.version != release.version));
+        !stored.is_empty()
+    });
+    let mut news = News { refreshed: Refreshed { day, releases }, failures: Vec::new(), pytorch_failure: None };
     for ((package, name), table) in distributions.into_iter().zip(tables) {
         match table {
             Ok(releases) if releases.is_empty() => {}

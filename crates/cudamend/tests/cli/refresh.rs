@@ -80,12 +80,17 @@ fn newer_releases_are_not_judged_offline_and_get_the_full_verdicts_after_a_refre
 }
 
 #[test]
-fn plan_asks_the_index_for_a_release_that_the_tables_lack_and_stores_nothing() {
+fn plan_and_install_ask_the_index_for_a_release_that_the_tables_lack_and_store_nothing() {
     let sandbox = Sandbox::new();
     sandbox.write("app/requirements.txt", "torch==2.16.0");
-    let words = "plan --project app --json --arch x86_64 --python-version 3.12 --gpu RTX5090 --driver 595";
-    assert_eq!(cudamend(&sandbox, true, words).ends_with(0).json()["pins"]["torch"], "2.16.0+cu132");
-    cudamend(&sandbox, false, "plan torch==9.0").ends_with(1).says("no build that cudamend knows matches");
+    sandbox.venv("env", &[]);
+    let before_torch_2_16 = |words: &str, status| {
+        let mut command = cudamend(&sandbox, false, &format!("{words} --gpu RTX5090 --driver 595"));
+        command.env("CUDAMEND_TABLES_AS_OF", "2026-12-16").ends_with(status)
+    };
+    assert_eq!(before_torch_2_16("plan --project app --json", 0).json()["pins"]["torch"], "2.16.0+cu132");
+    before_torch_2_16("install torch==2.16.0 --python env --dry-run", 0).says("installs torch==2.16.0");
+    before_torch_2_16("plan torch==9.0", 1).says("matches torch==9.0");
     assert!(!sandbox.path("store/releases.json").exists());
 }
 
