@@ -14,6 +14,7 @@ use crate::scan::Hit;
 type Facts = BTreeMap<String, String>;
 
 const DRIFTED_NAME: &str = "drifted-name";
+const UNTABLED_PACKAGE: &str = "untabled-package";
 const ABSENT_PACKAGE: &str = "absent-package";
 
 fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
@@ -22,7 +23,7 @@ fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
 
 /// Whether a signature's matches count only where a table knows their name.
 pub fn is_looked_up(signature: &Signature) -> bool {
-    matches!(signature.kind(), Some(DRIFTED_NAME | ABSENT_PACKAGE))
+    matches!(signature.kind(), Some(DRIFTED_NAME | UNTABLED_PACKAGE | ABSENT_PACKAGE))
 }
 
 /// What the tables say of a match of such a signature, under the log's Python if that is known.
@@ -30,9 +31,18 @@ pub fn look_up(signature: &Signature, hit: &Hit, python: Option<&Version>) -> Op
     let missing = Missing::in_message(hit.values.get("message")?)?;
     match missing {
         _ if signature.kind() == Some(DRIFTED_NAME) => drifted(&missing, &hit.excerpt.text, python),
+        _ if signature.kind() == Some(UNTABLED_PACKAGE) => untabled(&missing),
         Missing::Module(module) => absent(&module),
         _ => None,
     }
+}
+
+/// A name of a well-known package whose releases the table lacks. A GPU package has signatures of its own.
+fn untabled(missing: &Missing) -> Option<Facts> {
+    let (Missing::Name { module, .. } | Missing::Module(module)) = missing else { return None };
+    let provider = provider_of(module).filter(|it| !history::covers(module) && known::package(&it.name).is_none())?;
+    let is_whole = matches!(missing, Missing::Module(_)) && absent(module).is_some();
+    (!is_whole).then(|| facts([("drifted", Some(provider.name.clone())), ("lacked", Some(missing.to_string()))]))
 }
 
 fn absent(module: &str) -> Option<Facts> {

@@ -192,11 +192,17 @@ fn entry_of_callable(owner: Option<&str>, method: Option<&str>, name: &str, log:
     own.or_else(inherited)
 }
 
+fn holding(module: &str) -> Option<Part> {
+    parts().into_iter().find(|part| part.top_modules().any(|it| module.split('.').next() == Some(it)))
+}
+
+/// Whether the table has the package of this module.
+pub fn covers(module: &str) -> bool {
+    holding(module).is_some()
+}
+
 /// `None` where the table does not know it, or every release that it knows has it. `log` is the text around the error.
 pub fn of(missing: &Missing, log: &str) -> Option<History> {
-    let holding = |module: &str| {
-        parts().into_iter().find(|part| part.top_modules().any(|it| module.split('.').next() == Some(it)))
-    };
     let entry = match missing {
         Missing::Name { module, name } => {
             let part = holding(module)?;

@@ -119,6 +119,9 @@ fn write(page: &mut Page, document: &Document, is_blank: bool) {
         page.line("The input is empty. Errors go to stderr, so pipe that too: `COMMAND 2>&1 | cudamend explain`.");
     } else if document.findings.is_empty() {
         page.line("No known failure was recognised in this text.");
+        page.line(
+            "If a package's version may be the cause, `cudamend fix -- COMMAND` searches the releases for a cure.",
+        );
     }
     let own = document.machine.as_ref().map_or(&[][..], |machine| &machine.findings);
     for LoggedFinding { finding, confidence, ways, .. } in &document.findings {
