@@ -30,7 +30,7 @@ def find_program() -> str:
                 return os.path.normpath(str(folder / row[0]))
     program = shutil.which("cudamend")
     if program is None:
-        raise FileNotFoundError("the cudamend program is missing: run `%pip install --force-reinstall cudamend`")
+        raise FileNotFoundError("the cudamend program is missing: install the wheel of cudamend again")
     return program
 
 

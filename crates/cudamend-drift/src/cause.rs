@@ -45,6 +45,7 @@ impl Cause {
         let says = |phrases: &[&str]| phrases.iter().any(|phrase| message.to_lowercase().contains(phrase));
         let found = |form: &Regex| Some(form.captures(message)?[1].to_owned());
         let network = ["ConnectionError", "ConnectError", "URLError", "gaierror", "NameResolutionError", "ProxyError"];
+        let is_hub_out_of_reach = failure.chain().iter().any(|it| it.class == "LocalEntryNotFoundError");
         if class.ends_with("MemoryError") || says(&["out of memory", "can't allocate memory", "cannot allocate memory"])
         {
             Some(Self::Memory)
@@ -52,7 +53,10 @@ impl Cause {
             Some(Self::Checkpoint)
         } else if let Some(library) = found(&LIBRARY) {
             Some(Self::SystemLibrary(library))
-        } else if network.contains(&class) || says(&["couldn't connect to", "network is unreachable"]) {
+        } else if is_hub_out_of_reach
+            || network.contains(&class)
+            || says(&["couldn't connect to", "network is unreachable"])
+        {
             Some(Self::Network)
         } else {
             let file = found(&FILE);

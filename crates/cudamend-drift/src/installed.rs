@@ -95,8 +95,13 @@ impl<'h> Installed<'h> {
     /// The path of a file from the site-packages that holds it.
     pub(crate) fn in_site(&self, file: &Path) -> Option<String> {
         let real = |path: &Path| self.host.real_path(path).unwrap_or_else(|| path.into());
-        let within =
-            |site: &HostPath| Some(real(file.parent()?).strip_prefix(&*real(site)).ok()?.join(file.file_name()?));
+        let within = |site: &HostPath| {
+            // A module that Cython has compiled names its source by the path within the package.
+            if file.is_relative() && !self.host.exists(file) && self.host.is_file(&Path::new(&**site).join(file)) {
+                return Some(file.to_owned());
+            }
+            Some(real(file.parent()?).strip_prefix(&*real(site)).ok()?.join(file.file_name()?))
+        };
         Some(self.environment.sites.iter().find_map(within)?.to_string_lossy().replace('\\', "/"))
     }
 

@@ -59,6 +59,14 @@ fn the_pre_commit_hook_runs_for_each_kind_of_project_file() {
     assert!(!pattern.is_match("train.py"));
 }
 
+/// `actions/cache` saves only after a job that succeeds, and a check that finds an error fails the job.
+#[test]
+fn the_action_saves_its_build_before_the_check_can_fail() {
+    let (building, rest) = include_str!("../../../../action.yml").split_once("actions/cache/save@").unwrap();
+    assert!(building.contains("actions/cache/restore@") && building.contains("cargo install"));
+    assert!(!building.contains(" check ") && rest.contains(" check "));
+}
+
 #[test]
 fn write_asks_edits_and_is_undone_exactly() {
     let sandbox = Sandbox::new();
