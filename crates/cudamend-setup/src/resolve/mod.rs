@@ -156,6 +156,12 @@ impl<'a> Resolver<'a> {
         let end = range.iter().map(|limit| limit.version()).find(|version| range.contains(version));
         self.moves.required.insert(name.clone(), end.map_or(range.to_string(), |version| format!("=={version}")));
         self.moves.later.insert(name.clone(), (None, reason.to_owned()));
+        // An earlier override of this package would outrank the new limit. It is a minimum, so it only rises.
+        if let Some((overridden, version)) = self.moves.overridden.get_mut(&name).zip(end)
+            && *version > overridden.0
+        {
+            *overridden = (version.clone(), reason.to_owned());
+        }
         self.setting.resolving.moves.extend(end.map(|version| (name, (version.clone(), reason.to_owned()))));
     }
 

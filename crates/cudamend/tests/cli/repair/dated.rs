@@ -231,6 +231,20 @@ fn a_failed_proof_is_cured_by_the_nearest_release_that_has_the_name() {
 }
 
 #[test]
+fn a_failed_proof_moves_a_package_on_that_has_been_forced_already() {
+    let shop = Shop::for_project();
+    for (version, code) in [("1", ""), ("2", ""), ("3", "def new(): pass")] {
+        shop.release(&format!("2025-0{version}-01"), &format!("hub-{version}"), &[], code);
+    }
+    shop.release("2025-01-01", "model-1", &["hub<2"], "");
+    shop.sandbox.write("app/README.md", "```sh\npip install model\npip install hub==2\n```\n");
+    shop.sandbox.write("app/main.py", "import model\nfrom hub import new\n");
+    assert_eq!(shop.planned(&[])["hub"], "2");
+    shop.install(&[], 0);
+    assert_eq!(shop.versions("hub"), "3");
+}
+
+#[test]
 fn after_a_failed_proof_a_new_environment_stays_and_an_existing_one_is_put_back() {
     let shop = Shop::for_project();
     let lacks_library = "raise ImportError('libGL.so.1: cannot open shared object file: No such file or directory')";
