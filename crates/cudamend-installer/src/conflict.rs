@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use cudamend_core::requirement::{parse_requirement, range_of};
+
+use crate::Limit;
 use crate::request::ASKER;
 
 #[derive(Clone, Debug)]
@@ -67,16 +70,43 @@ impl Conflict {
         self.dependencies().into_iter().any(|(of, needed)| needed == package && of != ASKER)
     }
 
-    /// Each "A depends on B", also where uv has joined two as "A depends on B and C".
-    fn dependencies(&self) -> Vec<(&str, &str)> {
+    fn words(&self) -> Vec<&str> {
         // A marker in braces has spaces of its own.
         let mut is_in_marker = false;
         let ends_word = |c: char| {
             is_in_marker = c == '{' || (is_in_marker && c != '}');
             c.is_whitespace() && !is_in_marker
         };
-        let words: Vec<_> = self.reasoning().split(ends_word).filter(|word| !word.is_empty()).collect();
-        let mut pairs = Vec::new();
+        self.reasoning().split(ends_word).filter(|word| !word.is_empty()).collect()
+    }
+
+    /// The packages' limits that take part. uv states the declared ones before those that it derives.
+    pub fn limits(&self) -> Vec<Limit> {
+        let (words, mut limits) = (self.words(), Vec::<Limit>::new());
+        let is_verb =
+            |at: usize| words.get(at).is_some_and(|it| it.starts_with("depend")) && words.get(at + 1) == Some(&"on");
+        for verb in (1..words.len()).filter(|&at| is_verb(at) && name_in(words[at - 1]) != ASKER) {
+            let mut continues = false;
+            for at in (verb + 2..words.len()).take_while(|&at| !is_verb(at + 1) && !words[at - 1].ends_with([',', '.']))
+            {
+                let word = words[at].trim_end_matches([',', '.']);
+                let unmarked = word.split(['{', '}']).step_by(2).collect::<String>();
+                let requirement = parse_requirement(&unmarked).filter(|it| !range_of(it).is_empty());
+                match (&requirement, limits.last_mut().filter(|_| continues)) {
+                    (Some(requirement), Some(last)) => last.ranges.push(range_of(requirement)),
+                    (Some(requirement), None) => limits.push(Limit::new(name_in(words[verb - 1]), requirement)),
+                    (None, _) => {}
+                }
+                // The ranges after "one of:" follow each other with no word between them.
+                continues = requirement.is_some();
+            }
+        }
+        limits
+    }
+
+    /// Each "A depends on B", also where uv has joined two as "A depends on B and C".
+    fn dependencies(&self) -> Vec<(&str, &str)> {
+        let (words, mut pairs) = (self.words(), Vec::new());
         for at in (1..words.len()).filter(|&at| words[at].starts_with("depend") && words.get(at + 1) == Some(&"on")) {
             let rest = words[at + 2..].strip_prefix(&["one", "of:"]).unwrap_or(&words[at + 2..]);
             let second = rest.get(2).filter(|_| {
@@ -122,5 +152,23 @@ hint: You require CPython 3.9 (`cp39`), but we only found wheels for `g` (v1) wi
         assert_eq!((conflict.needed_by("a"), conflict.needed_by("d")), (vec!["b", "c"], vec!["e"]));
         assert_eq!((conflict.too_new(), conflict.without_files()), (vec!["b"], vec!["g", "f"]));
         assert!(conflict.names("e") && !conflict.names("g") && !conflict.to_string().contains("exclude-newer"));
+    }
+
+    #[test]
+    fn a_limit_is_read_with_its_extras_and_all_its_ranges() {
+        let conflict = Conflict::new(
+            "error: No solution found when resolving dependencies
+  cause: Because a==1.4 depends on one of:
+             b[http]>=2,<3
+             b[http]>3
+         and b==3, we can conclude that a==1.4 cannot be used.
+         And because c[x]==1 depends on d{os_name == 'posix'}<2 and the-project depends on a==1.4, we can conclude that your requirements are unsatisfiable.",
+        );
+        let (limits, three) = (conflict.limits(), "3".parse().unwrap());
+        let words: Vec<_> = limits.iter().map(|it| format!("{} {} {}", it.by, it.on, it.in_words())).collect();
+        assert_eq!(words, ["a b >=2,<3 or >3", "a b ==3", "c d <2"]);
+        assert_eq!(limits[0].extras, ["http"]);
+        assert_eq!(limits[0].range_above(&three).unwrap().to_string(), ">3");
+        assert_eq!(limits[2].range_above(&three), None);
     }
 }

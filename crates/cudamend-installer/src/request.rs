@@ -5,12 +5,12 @@ use std::io;
 use std::path::Path;
 
 use cudamend_core::requirement::parse_requirement;
-use cudamend_core::{Arch, Os, Platform, Variables, Version, has_secrets};
+use cudamend_core::{Arch, Os, Platform, Variables, Version, distinct, has_secrets};
 use jiff::Timestamp;
 use percent_encoding::percent_decode_str;
 use toml::{Table, Value};
 
-use crate::{InstalledRelease, ResolvedPackage};
+use crate::{InstalledRelease, Limit, ResolvedPackage};
 
 pub(crate) const MANIFEST: &str = "pyproject.toml";
 pub(crate) const REQUIREMENTS: &str = "requirements.in";
@@ -24,6 +24,8 @@ pub struct ResolveRequest {
     pub requirements: Vec<String>,
     pub constraints: Vec<String>,
     pub overrides: Vec<String>,
+    /// Limits that are ignored. Unlike an override, each leaves the other packages' limits in force.
+    pub waived: Vec<Limit>,
     /// Packages that come from elsewhere. They and their dependencies are left out.
     pub excluded: BTreeSet<String>,
     /// These come before the user's own.
@@ -118,6 +120,7 @@ impl ResolveRequest {
             requirements: Vec::new(),
             constraints: Vec::new(),
             overrides: Vec::new(),
+            waived: Vec::new(),
             excluded: BTreeSet::new(),
             indexes: Vec::new(),
             no_index: false,
@@ -199,6 +202,12 @@ impl ResolveRequest {
         self.add_dates(&mut settings, variables);
         extend_list(&mut settings, "constraint-dependencies", strings(&self.constraints));
         extend_list(&mut settings, "override-dependencies", strings(&self.overrides));
+        let waivers = distinct(self.waived.iter().map(|limit| limit.by.as_str())).into_iter().map(|by| {
+            let open = |limit: &Limit| format!("{}[{}]", limit.on, limit.extras.join(",")).replace("[]", "");
+            let dependencies = strings(self.waived.iter().filter(|limit| limit.by == by).map(open));
+            table([("package", table([("name", by.into())]).into()), ("dependencies", dependencies.into())]).into()
+        });
+        extend_list(&mut settings, "override-dependencies", waivers.collect());
         extend_list(&mut settings, "exclude-dependencies", strings(&self.excluded));
         extend_list(&mut settings, "allow-insecure-host", strings(&self.trusted_hosts));
         let described = self.metadata.iter().map(|Metadata { name, version, requires }| {

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cudamend_core::{Version, has_secrets, without_secrets};
 use cudamend_diagnosis::project::{Basis, Change, Mending, SourcePackage};
-use cudamend_installer::{GitAddress, ResolveRequest, ResolvedPackage, ResolvedSet};
+use cudamend_installer::{GitAddress, Limit, ResolveRequest, ResolvedPackage, ResolvedSet};
 use schemars::JsonSchema;
 use serde::Serialize;
 use toml::{Table, Value};
@@ -12,6 +12,7 @@ use toml::{Table, Value};
 use crate::Resolver;
 use crate::source::{Place, Source};
 
+#[derive(Clone)]
 pub struct Plan {
     /// The GPU builds, the changes to the project's own requirements, and the edits that would say them.
     pub mending: Mending,
@@ -26,6 +27,8 @@ pub struct Plan {
     pub(crate) request: ResolveRequest,
     pub(crate) set: ResolvedSet,
     pub(crate) sources: Vec<Source>,
+    /// The limits of its packages that the set does not meet. `notes` names them.
+    pub(crate) broken: Vec<Limit>,
 }
 
 #[derive(Clone, Serialize, JsonSchema)]

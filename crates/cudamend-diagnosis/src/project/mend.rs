@@ -13,6 +13,7 @@ use super::tables::pip_name;
 use super::wanted::Wanted;
 use super::{Setting, rules};
 
+#[derive(Clone)]
 pub struct Mending {
     /// With every requirement that an index serves.
     pub selection: Selection,

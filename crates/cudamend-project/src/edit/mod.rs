@@ -60,7 +60,7 @@ pub struct Revision<'p> {
     pub toolkit: Option<String>,
 }
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Clone, Debug, thiserror::Error)]
 pub enum EditError {
     #[error("{0} has hashes, which no other version would match: change the file that it was compiled from")]
     Hashes(Location),

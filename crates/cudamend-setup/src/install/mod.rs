@@ -34,7 +34,7 @@ use self::mend::Cures;
 pub use self::proof::{Failure, ProjectProof};
 use self::proof::{Subjects, modules_of};
 pub use self::saved::{Restoration, Restored, SavedSet};
-use self::sync::{Lacking, built_from};
+use self::sync::{Lacking, built_from, note_broken_limits};
 use crate::{Installed, Plan, Resolver, SetupError, pythons};
 
 /// How often the proof is run. Each cure uncovers at most the next failure of each module.
@@ -291,6 +291,7 @@ impl Run<'_, '_> {
                 |failure: &Failure| scripts.iter().any(|it| it.file == failure.subject && !it.is_named_by_readme);
             proof.excuse(|failure| is_unnamed(failure) && failure.missing_module().is_some());
             let proof = self.proof.insert(proof);
+            note_broken_limits(self.setup.host, plan, &site.installed(), &self.setup.resolver);
             if proof.passed {
                 break;
             }

@@ -7,16 +7,16 @@ use std::time::SystemTime;
 use cudamend_core::requirement::{parse_requirement, range_of, satisfies};
 use cudamend_core::{Host, listed};
 use cudamend_diagnosis::project::Basis;
-use cudamend_installer::{GitAddress, ResolvedPackage};
+use cudamend_installer::{GitAddress, Limit, ResolvedPackage};
 use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_repair::SetInstallation;
 use serde_json::Value;
 
 use super::Run;
 use super::build::is_of_build;
-use crate::resolve::applying;
+use crate::resolve::{applying, describe_broken};
 use crate::source::{Place, Source};
-use crate::{Plan, SetupError};
+use crate::{Plan, Resolver, SetupError};
 
 /// The endings of the files that a build reads, and that an editable package does not use in place.
 pub(super) const BUILD_INPUTS: [&str; 11] = ["c", "cc", "cpp", "cu", "cuh", "h", "hpp", "pyx", "cfg", "toml", "rs"];
@@ -99,6 +99,28 @@ impl<'p> Lacking<'p> {
             sources: plan.sources.iter().filter(|source| !is_installed(host, installed, source, plan)).collect(),
         }
     }
+}
+
+/// Names the limits of the installed set that are not met and that the plan could not foresee: those that only a build
+/// shows, and those on a package that is built or that another installer owns.
+pub(super) fn note_broken_limits(host: &dyn Host, plan: &mut Plan, installed: &Packages, resolver: &Resolver) {
+    let markers = resolver.markers(plan.python());
+    // The project's own moved pins are among the plan's changes.
+    let fetched = plan.sources.iter().filter(|source| matches!(source.place, Place::Address { .. }));
+    let names = plan.set.packages.iter().map(|it| &it.name).chain(fetched.filter_map(|it| it.name.as_ref()));
+    let limits = names.filter_map(|name| installed.get(name)).flat_map(|package| {
+        let lines: Vec<_> = package.requirements(host, |_| true).iter().map(ToString::to_string).collect();
+        applying(&lines, markers.as_ref(), &[]).into_iter().map(|needed| Limit::new(&package.name, &needed))
+    });
+    let is_known = |limit: &Limit| {
+        plan.broken.iter().any(|known| (&known.by, &known.on) == (&limit.by, &limit.on))
+            || resolver.project.needs().any(|need| need.is_override && need.name == limit.on)
+    };
+    let is_broken = |limit: &Limit| {
+        installed.get(&limit.on).is_some_and(|it| it.version.parse().is_ok_and(|version| !limit.admits(&version)))
+    };
+    let broken: Vec<_> = limits.filter(|limit| is_broken(limit) && !is_known(limit)).collect();
+    plan.notes.extend(describe_broken(&broken, |name| Some(installed.get(name)?.version.clone())));
 }
 
 impl Run<'_, '_> {

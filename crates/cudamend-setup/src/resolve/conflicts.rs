@@ -178,6 +178,7 @@ impl Resolver<'_> {
             return false;
         };
         self.moves.overridden.insert(need.name.clone(), (version.clone(), String::new()));
+        self.moves.as_with_pip.insert(need.name.clone());
         let others = listed(named.iter().filter(|other| other.name != need.name).map(|other| &other.name));
         self.note(format!(
             "{}: {} {version} outranks what {others} asks for, as it did with pip",

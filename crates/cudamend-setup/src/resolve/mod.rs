@@ -4,6 +4,7 @@
 mod conflicts;
 mod imports;
 mod indexes;
+mod limits;
 mod report;
 mod request;
 mod sources;
@@ -17,14 +18,15 @@ use cudamend_core::host::LiveHost;
 use cudamend_core::install::PyTorchIndex;
 use cudamend_core::requirement::range_of;
 use cudamend_diagnosis::project::{Mending, Setting, mend};
-use cudamend_installer::{Answer, InstalledRelease, Metadata, ResolveRequest, ResolvedSet, Uv};
+use cudamend_installer::{Answer, InstalledRelease, Limit, Metadata, ResolveRequest, ResolvedSet, Uv};
 use cudamend_project::{Project, Survey};
 use cudamend_store::{Progress, Store};
 use jiff::Timestamp;
-use pep440_rs::Version;
+use pep440_rs::{Version, VersionSpecifiers};
 
 pub(crate) use self::imports::Addition;
 pub use self::imports::imply_requirements;
+pub(crate) use self::limits::describe_broken;
 pub(crate) use self::sources::applying;
 use crate::source::{Source, SourceFiles};
 use crate::{Plan, SetupError, Tools};
@@ -48,10 +50,14 @@ pub struct Installed {
 pub(crate) struct Moves {
     /// Packages that may be younger than the project, each with its own date and the reason.
     later: BTreeMap<String, (Option<Timestamp>, String)>,
-    /// Packages that get one version, whatever other packages ask for.
+    /// Packages that get one version, whatever caps other packages put on them.
     overridden: BTreeMap<String, (Version, String)>,
     /// The ranges that a failed proof has called for.
-    required: BTreeMap<String, String>,
+    required: BTreeMap<String, VersionSpecifiers>,
+    /// The overrides that are the project's own pins, which pip installed over other packages' limits.
+    as_with_pip: BTreeSet<String>,
+    /// The newest release of each package whose later ones need more than an override gives, with the reason.
+    held_back: BTreeMap<String, (Version, String)>,
     only_wheels: BTreeSet<String>,
     /// Packages that are built from source, since no release near theirs has a wheel that would do.
     built: BTreeSet<String>,
@@ -60,7 +66,24 @@ pub(crate) struct Moves {
 }
 
 /// The state that a failed cure returns to.
+#[derive(Clone)]
 pub(crate) struct Checkpoint(Moves, Vec<Addition>, Setting);
+
+/// uv's answer, with the question that led to it.
+struct Draft {
+    mending: Mending,
+    request: ResolveRequest,
+    set: ResolvedSet,
+    /// The repositories, archives and folders.
+    sources: Vec<Source>,
+    /// The limits of its packages that the set does not meet.
+    broken: Vec<Limit>,
+}
+
+/// The end of a cure's range, which is the release nearest to the present one.
+fn nearest_in(range: &VersionSpecifiers) -> Option<&Version> {
+    range.iter().map(|limit| limit.version()).find(|version| range.contains(version))
+}
 
 pub struct Resolver<'a> {
     host: &'a LiveHost,
@@ -88,6 +111,8 @@ pub struct Resolver<'a> {
     fetched: BTreeMap<String, Source>,
     /// The oldest versions that a stack of GPU builds allows of what it needs.
     floors: Option<(Vec<String>, ResolvedSet)>,
+    /// The limits that uv has named, each with the version of the package that declares it.
+    known_limits: Vec<(Version, Limit)>,
     notes: Vec<String>,
 }
 
@@ -121,6 +146,7 @@ impl<'a> Resolver<'a> {
             undatable: BTreeSet::new(),
             fetched: BTreeMap::new(),
             floors: None,
+            known_limits: Vec::new(),
             notes: Vec::new(),
         }
     }
@@ -149,12 +175,11 @@ impl<'a> Resolver<'a> {
         self.moves.overridden.insert(name.to_owned(), (version, reason));
     }
 
-    /// Holds a package to the end of `requirement`'s range, which is the release nearest to the present one. Unlike
-    /// [`Self::force`], this must still go with what the other packages ask for.
+    /// Holds a package to the nearest release in `requirement`'s range. Unlike [`Self::force`], this adds no override.
     pub(crate) fn require(&mut self, requirement: &pep508_rs::Requirement, reason: &str) {
         let (name, range) = (requirement.name.to_string(), range_of(requirement));
-        let end = range.iter().map(|limit| limit.version()).find(|version| range.contains(version));
-        self.moves.required.insert(name.clone(), end.map_or(range.to_string(), |version| format!("=={version}")));
+        let end = nearest_in(&range);
+        self.moves.required.insert(name.clone(), range.clone());
         self.moves.later.insert(name.clone(), (None, reason.to_owned()));
         // An earlier override of this package would outrank the new limit. It is a minimum, so it only rises.
         if let Some((overridden, version)) = self.moves.overridden.get_mut(&name).zip(end)
@@ -263,6 +288,12 @@ impl<'a> Resolver<'a> {
 
     /// Runs no code of the project or of any package.
     pub fn resolve(&mut self) -> Result<Plan, SetupError> {
+        let draft = self.draft()?;
+        let draft = self.meet_limits(draft)?;
+        self.plan(draft)
+    }
+
+    fn draft(&mut self) -> Result<Draft, SetupError> {
         let mut last: Option<(ResolveRequest, ResolvedSet)> = None;
         let mut mending = self.mend()?;
         for _ in 0..MOST_ROUNDS {
@@ -284,7 +315,7 @@ impl<'a> Resolver<'a> {
                         || self.note_versions(&set, &mending)
                         || self.prefer_wheels(&set, &request, &mending)?;
                     if !has_news {
-                        return self.plan(mending, request, set, sources);
+                        return Ok(Draft { mending, request, set, sources, broken: Vec::new() });
                     }
                 }
             }

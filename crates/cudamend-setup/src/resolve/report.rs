@@ -5,9 +5,8 @@ use cudamend_diagnosis::project::{Basis, Change, Mending};
 use cudamend_installer::{ResolveRequest, ResolvedPackage, ResolvedSet};
 
 use super::request::ALWAYS_TODAYS;
-use super::{Addition, Resolver};
+use super::{Addition, Draft, Resolver, describe_broken};
 use crate::date::day_of;
-use crate::source::Source;
 use crate::{Package, Plan, SetupError};
 
 impl Resolver<'_> {
@@ -60,13 +59,8 @@ impl Resolver<'_> {
         })
     }
 
-    pub(super) fn plan(
-        &mut self,
-        mending: Mending,
-        request: ResolveRequest,
-        mut set: ResolvedSet,
-        others: Vec<Source>,
-    ) -> Result<Plan, SetupError> {
+    pub(super) fn plan(&mut self, draft: Draft) -> Result<Plan, SetupError> {
+        let Draft { mending, request, mut set, sources: others, broken } = draft;
         self.apply_hashes(&mut set, &mending)?;
         let unbuilt = set.packages.iter().filter(|package| !package.has_wheel());
         let mut sources = unbuilt.map(|package| self.release(&request, package)).collect::<Result<Vec<_>, _>>()?;
@@ -78,6 +72,7 @@ impl Resolver<'_> {
             let name = package.name.as_str();
             let basis = match () {
                 () if mending.changes.iter().chain(&forced).any(|change| change.name == name) => Basis::Moved,
+                () if self.moves.held_back.contains_key(name) => Basis::Moved,
                 () if mending.wanted.needs.iter().any(|need| need.name == name && need.is_pin()) => Basis::Pinned,
                 () if locks.contains_key(name) => Basis::Locked,
                 () => Basis::Resolved,
@@ -101,7 +96,14 @@ impl Resolver<'_> {
             (!undatable.is_empty())
                 .then(|| format!("the index gives no upload times for {undatable}, so the date does not apply there")),
         );
+        let version_of = |name: &str| Some(set.get(name)?.version.to_string());
+        let held_back = self.moves.held_back.iter();
+        notes.extend(
+            held_back
+                .filter_map(|(name, (_, why))| Some(format!("{name} stays at {}, since {why}", version_of(name)?))),
+        );
+        notes.extend(describe_broken(&broken, version_of));
         let (packages, added) = (set.packages.iter().map(package).collect(), added.collect());
-        Ok(Plan { mending, packages, forced, added, notes, request, set, sources })
+        Ok(Plan { mending, packages, forced, added, notes, request, set, sources, broken })
     }
 }

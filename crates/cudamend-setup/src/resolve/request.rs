@@ -11,7 +11,7 @@ use cudamend_project::{Locked, Manager, Need, Origin};
 use cudamend_repair::is_cuda;
 use pep508_rs::MarkerEnvironment;
 
-use super::{Installed, Resolver};
+use super::{Installed, Resolver, nearest_in};
 use crate::SetupError;
 use crate::source::Source;
 
@@ -226,7 +226,11 @@ impl<'a> Resolver<'a> {
             request.overrides.push(format!("{name}[{extras}]=={version}").replace("[]", ""));
             request.package_dates.insert(name.clone(), None);
         }
-        request.constraints.extend(self.moves.required.iter().map(|(name, range)| format!("{name}{range}")));
+        for (name, range) in &self.moves.required {
+            let nearest = nearest_in(range).filter(|_| !self.moves.overridden.contains_key(name));
+            request.constraints.push(nearest.map_or(format!("{name}{range}"), |version| format!("{name}=={version}")));
+        }
+        request.constraints.extend(self.moves.held_back.iter().map(|(name, (last, _))| format!("{name}<={last}")));
         request.only_binary.extend(self.moves.only_wheels.iter().cloned());
         request
             .package_dates

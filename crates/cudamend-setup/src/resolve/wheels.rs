@@ -20,7 +20,7 @@ pub(super) fn just_after(published: Timestamp) -> Timestamp {
 
 impl Resolver<'_> {
     /// The oldest release within `requirement` that has a wheel for `python`, whatever its date.
-    fn first_wheel(
+    pub(super) fn first_wheel(
         &self,
         request: &ResolveRequest,
         requirement: String,

@@ -18,7 +18,8 @@ use cudamend_setup::{
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::{Args, Status, verdict};
+use super::verdict::{self, Shown};
+use super::{Args, Status};
 use crate::commands::fix::write_actions;
 use crate::commands::project::resolving::{Date, read_sources, use_pythons_here, write_moves};
 use crate::commands::project::write::{self, Prepared};
@@ -53,7 +54,7 @@ pub struct Document {
     /// The edits and stand-ins that outdated sources needed.
     pub(super) ported: Vec<String>,
     /// What the moves may break.
-    cautions: Vec<String>,
+    pub(super) cautions: Vec<String>,
     /// What the project asks for and was not installed.
     pub(super) left_out: Vec<String>,
     /// Null if the project's imports were not tried.
@@ -122,12 +123,12 @@ pub(super) fn run(args: &Args) -> anyhow::Result<Exit> {
         kernel: None,
     };
     let mut page = Page::default();
-    let shown_additions = match installation.carry_out(&mut document, &mut page) {
-        Ok(count) => count,
-        Err(error) => document.decline(error.downcast()?, &mut page).map(|()| 0)?,
+    let shown = match installation.carry_out(&mut document, &mut page) {
+        Ok(shown) => shown,
+        Err(error) => document.decline(error.downcast()?, &mut page).map(|()| Shown::default())?,
     };
     let undo = Shell::usual(Os::CURRENT).line(["cudamend", "undo", "--python", &installation.shown_prefix()]);
-    verdict::write(page.gap(), &document, shown_additions, &undo);
+    verdict::write(page.gap(), &document, &shown, &undo);
     if !document.written.is_empty() {
         write::write_written(page.gap(), &installation.opened.project, &document.written);
     }
@@ -177,13 +178,12 @@ impl<'a> Installation<'a> {
         Ok(Self { args, host, subject, opened, survey, dating, setting, destination, kernel })
     }
 
-    /// Gives how many of the additions the plan has shown.
-    fn carry_out(&self, document: &mut Document, page: &mut Page) -> anyhow::Result<usize> {
+    fn carry_out(&self, document: &mut Document, page: &mut Page) -> anyhow::Result<Shown> {
         let (change, project, progress) = (&self.args.change, &self.opened.project, progress::on_stderr());
         let wheel_dir = self.args.wheel_dir.as_ref().map(|folder| self.host.absolute(folder).tidied().to_path_buf());
         if let Some(folder) = wheel_dir.as_ref().filter(|_| change.consent.offline) {
             match SavedSet::read(folder)? {
-                Some(set) => return self.install_saved(&set, folder, document).map(|()| 0),
+                Some(set) => return self.install_saved(&set, folder, document).map(|()| Shown::default()),
                 None => progress.step(&format!("using uv's cache, since no set is saved in {}", folder.display())),
             }
         }
@@ -226,13 +226,14 @@ impl<'a> Installation<'a> {
         let mut prepared = self.args.write.then(|| self.prepare(&plan, &setup.resolver)).transpose()?;
         prepared.iter().for_each(|prepared| prepared.write_diff(&mut shown));
         write_actions(&mut shown, &proposed.actions);
+        let seen = Shown { additions: plan.added.len(), cautions: document.cautions.clone() };
         if !change.consent.is_given(shown.gap(), change.json) {
             document.install.status = Status::Planned;
-            return Ok(plan.added.len());
+            return Ok(seen);
         }
         // The lock is renewed first, so that a set which its tool refuses is never installed.
         prepared.iter_mut().try_for_each(|prepared| prepared.finish_lock(project))?;
-        let (planned, shown_additions) = (plan.versions(), plan.added.len());
+        let planned = plan.versions();
         let outcome = setup.carry_out(plan, &proposed)?;
 
         let works = outcome.failure.is_none() && outcome.proof.is_some();
@@ -251,7 +252,7 @@ impl<'a> Installation<'a> {
             document.install.next_steps.extend(prepared.next_steps);
             document.written = prepared.names;
         }
-        Ok(shown_additions)
+        Ok(seen)
     }
 
     /// The edits of `--write`, and the lock of the set: in the project's own tool, or else as a `pylock.toml`.

@@ -61,15 +61,24 @@ fn success(document: &Document, proof: &ProjectProof) -> (String, String) {
     }
 }
 
-/// The plan has shown the first `shown_additions` of the packages that were added.
-pub(super) fn write(page: &mut Page, document: &Document, shown_additions: usize, undo: &str) {
+/// What the plan has shown already, and the verdict need not repeat.
+#[derive(Default)]
+pub(super) struct Shown {
+    /// How many of the added packages.
+    pub additions: usize,
+    pub cautions: Vec<String>,
+}
+
+pub(super) fn write(page: &mut Page, document: &Document, shown: &Shown, undo: &str) {
     let install = &document.install;
     if matches!(install.status, Status::Planned | Status::Declined) && document.project_proof.is_none() {
         return super::write(page, install, undo);
     }
-    write_added(page, document.added.get(shown_additions..).unwrap_or_default());
+    write_added(page, document.added.get(shown.additions..).unwrap_or_default());
     write_list(page, "moved", &document.mended);
     write_list(page, "ported", &document.ported);
+    let cautions = document.cautions.iter().filter(|caution| !shown.cautions.contains(caution));
+    write_list(page, "note", &Vec::from_iter(cautions.cloned()));
     write_list(page, "left out", &document.left_out);
     document.project_proof.iter().for_each(|proof| write_failures(page, proof));
     install.proofs.iter().for_each(|proof| text::write_proof(page.gap(), proof));

@@ -245,6 +245,56 @@ fn a_failed_proof_moves_a_package_on_that_has_been_forced_already() {
 }
 
 #[test]
+fn a_moved_pin_rises_to_what_other_packages_need_and_a_cap_that_it_passes_is_named() {
+    let shop = Shop::for_project();
+    for version in 1..=4 {
+        shop.release(DAY, &format!("algebra-{version}"), &[], "");
+    }
+    shop.release(DAY, "torch-2.1.2", &["algebra"], "");
+    shop.release(DAY, "torch-2.8.0", &["algebra>=2"], "");
+    shop.release(DAY, "frames-1", &["algebra"], "");
+    shop.release(DAY, "frames-2", &["algebra>=3"], "");
+    shop.release(DAY, "model-1", &[], "");
+    shop.release(DAY, "model-2", &["algebra<2", "torch<2.4"], "");
+    shop.sandbox.write("app/requirements.txt", "torch==2.1.2\nalgebra==1\nframes\nmodel\n");
+    let planned = shop.planned(&[]);
+    assert_eq!(["algebra", "frames", "model"].map(|name| planned[name].as_str()), ["3", "2", "2"]);
+    let plan = shop.on_project(&["plan"]).ends_with(0);
+    plan.says("for frames 2").says("algebra 3 does not meet the requirement of model 2 (<2)");
+    plan.says("torch 2.8.0 does not meet the requirement of model 2 (<2.4)");
+}
+
+#[test]
+fn a_package_that_needs_a_later_torch_goes_back_and_keeps_the_extras_that_it_asks_for() {
+    let shop = Shop::for_project();
+    shop.release(DAY, "helper-1", &[], "");
+    let extra = "Provides-Extra: more\nRequires-Dist: helper; extra == 'more'\n";
+    shop.publish_on(DAY, &shop.wheel("torch-2.8.0", extra, &[]));
+    shop.release(DAY, "model-1", &["torch[more]>=2"], "");
+    shop.release(DAY, "model-2", &["torch>=2.9"], "");
+    shop.release(DAY, "torch-2.1.2", &[], "");
+    shop.sandbox.write("app/requirements.txt", "torch==2.1.2\nmodel\n");
+    let planned = shop.planned(&[]);
+    assert_eq!(["torch", "model", "helper"].map(|name| planned[name].as_str()), ["2.8.0", "1", "1"]);
+    shop.on_project(&["plan"]).ends_with(0).says("model stays at 1, since 2 needs torch>=2.9");
+}
+
+#[test]
+fn a_limit_that_only_a_build_shows_is_named_after_the_installation() {
+    let shop = Shop::for_project();
+    shop.release(DAY, "hub-2", &[], "");
+    shop.release(DAY, "hub-1", &[], "");
+    shop.release(DAY, "model-1", &["hub<2"], "");
+    shop.package("tool", "tool", r"Requires-Dist: hub<1\n", "");
+    shop.commit("tool", DAY);
+    let tool = shop.sandbox.path("tool");
+    let lines = format!("pip install model git+file://{}\npip install hub==2", tool.display());
+    shop.sandbox.write("app/README.md", format!("```sh\n{lines}\n```\n"));
+    shop.sandbox.write("app/main.py", "import tool, model\n");
+    shop.install(&["--as-of", "today"], 0).says("hub 2 does not meet the requirement of tool 1 (<1)");
+}
+
+#[test]
 fn after_a_failed_proof_a_new_environment_stays_and_an_existing_one_is_put_back() {
     let shop = Shop::for_project();
     let lacks_library = "raise ImportError('libGL.so.1: cannot open shared object file: No such file or directory')";
