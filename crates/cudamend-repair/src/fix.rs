@@ -234,21 +234,23 @@ impl Work<'_> {
     ) -> Result<RepairReport, RepairError> {
         let failure = |work: &Work| {
             let proof = work.proofs.iter().find(|proof| !proof.passed)?;
-            Some(Failed { output: proof.output.clone(), status: proof.summary.clone() })
+            Some(Failed { output: proof.output.clone(), status: proof.summary.clone(), ..Failed::default() })
         };
         let proved = self.prove(before, now, changed);
         let Some(failed) = failure(self) else { return proved };
         let first_proofs = self.proofs.clone();
-        let is_mended = self.mend(failed, &mut |work| {
+        let left = self.mend(failed, &mut |work| {
             work.proofs.clear();
             let proved = work.prove(before, work.fixer.diagnose()?, changed);
             failure(work).map_or(proved.map(|_| None), |failed| Ok(Some(failed)))
         })?;
-        if is_mended {
-            return self.fixer.diagnose();
+        match left {
+            None => self.fixer.diagnose(),
+            Some(left) => {
+                self.proofs = first_proofs;
+                proved.map_err(|error| RepairError::Declined(format!("{error}{}", left.attempts())))
+            }
         }
-        self.proofs = first_proofs;
-        proved
     }
 
     /// Refuses a change that leaves a new error, or after which one of `changed` fails at real work. Gives the

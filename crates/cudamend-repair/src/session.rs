@@ -16,6 +16,7 @@ use cudamend_store::{Installer, Offer, Progress, Store};
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use crate::journal::Mark;
 use crate::proof::Proof;
 use crate::{Action, LockedJournal, Proposal, RepairError, journal_root};
 
@@ -55,6 +56,7 @@ pub enum Status {
     RolledBack,
 }
 
+#[derive(Clone)]
 pub struct RepairReport {
     pub status: Status,
     /// Why it declined or rolled back, where the findings do not say.
@@ -97,6 +99,13 @@ pub(crate) struct Work<'a> {
     /// All that the user has been shown.
     pub actions: Vec<Action>,
     pub proofs: Vec<Proof>,
+}
+
+/// A point of the work that it can return to.
+pub struct Checkpoint {
+    journal: Mark,
+    actions: usize,
+    proofs: Vec<Proof>,
 }
 
 /// Why an environment is not ours to change.
@@ -238,6 +247,16 @@ impl<'a> Fixer<'a> {
 }
 
 impl Work<'_> {
+    pub fn checkpoint(&self) -> Checkpoint {
+        Checkpoint { journal: self.journal.mark(), actions: self.actions.len(), proofs: self.proofs.clone() }
+    }
+
+    pub fn return_to(&mut self, checkpoint: &Checkpoint) -> Result<(), RepairError> {
+        self.actions.truncate(checkpoint.actions);
+        self.proofs.clone_from(&checkpoint.proofs);
+        self.journal.take_back_to(checkpoint.journal)
+    }
+
     /// Puts something to the user that the first plan did not have.
     pub fn agree(&mut self, faults: &[Fault], proposal: &Proposal) -> Result<(), RepairError> {
         if let Some(obstacle) = &proposal.obstacle {

@@ -32,6 +32,16 @@ impl std::fmt::Debug for SetupError {
     }
 }
 
+impl From<SetupError> for RepairError {
+    fn from(error: SetupError) -> Self {
+        match error {
+            SetupError::Repair(error) => error,
+            error if error.is_answer() => Self::Declined(error.to_string()),
+            error => std::io::Error::other(error.to_string()).into(),
+        }
+    }
+}
+
 impl SetupError {
     /// Whether this is an answer about the project, as opposed to a failure of cudamend's own.
     pub fn is_answer(&self) -> bool {

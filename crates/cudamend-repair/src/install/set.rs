@@ -16,7 +16,7 @@ use crate::journal::package_folders;
 use crate::port::Porting;
 use crate::proof::{self, Proof};
 use crate::session::{Objection, Work, errors};
-use crate::{Fixer, Proposal, RepairError, RepairReport, Status, wheels};
+use crate::{Checkpoint, Fixer, Proposal, RepairError, RepairReport, Status, mend, wheels};
 
 pub struct SetInstallation<'a, 'w> {
     site: Site<'a>,
@@ -61,7 +61,21 @@ impl Fixer<'_> {
     }
 }
 
-impl SetInstallation<'_, '_> {
+impl<'a> SetInstallation<'a, '_> {
+    /// The search for the cures of a failure in this environment.
+    pub fn search(&self) -> mend::Search<'a> {
+        mend::Search::new(self.site.fixer, self.site.python)
+    }
+
+    pub fn checkpoint(&self) -> Checkpoint {
+        self.work.checkpoint()
+    }
+
+    pub fn return_to(&mut self, checkpoint: &Checkpoint) -> Result<(), RepairError> {
+        self.work.return_to(checkpoint)?;
+        self.site.note_changes([])
+    }
+
     pub fn python(&self) -> &Python {
         self.site.python
     }

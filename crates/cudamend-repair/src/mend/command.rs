@@ -7,10 +7,12 @@ use std::process::Stdio;
 
 use cudamend_core::host::LiveHost;
 use cudamend_core::{Finding, Os, shell::Shell, without_secrets};
+use cudamend_inventory::facts::Python;
 
-use super::stage::{Arrival, Stage};
-use super::{Failed, Search};
-use crate::session::Objection;
+use super::environment::EnvironmentMender;
+use super::plan::Planner;
+use super::{Failed, Search, Stage};
+use crate::session::{Objection, Work};
 use crate::{Fixer, RepairError, RepairReport, Status};
 
 /// How much of the end of each stream is kept for finding the cause.
@@ -71,22 +73,22 @@ impl UsersCommand {
         });
         let status = child.wait()?;
         let output = ends.map(|end| String::from_utf8_lossy(&end).into_owned()).join("\n");
-        Ok((!status.success()).then(|| Failed { output, status: status.to_string() }))
+        Ok((!status.success()).then(|| Failed { output, status: status.to_string(), ..Failed::default() }))
     }
 }
 
 /// The report, and the command's failure if it still fails and the kind is known.
 type Outcome = (RepairReport, Option<Finding>);
 
-fn failing(stage: Stage, status: Status) -> Outcome {
-    let (reason, finding) = (Some(stage.reason()), stage.finding());
-    (RepairReport { status, reason, next_steps: stage.next_steps, ..stage.now }, finding)
+fn failing(stage: Stage, status: Status, now: RepairReport) -> Outcome {
+    let (reason, finding) = (Some(stage.reason()), stage.finding(now.facts.os()));
+    (RepairReport { status, reason, next_steps: stage.next_steps, ..now }, finding)
 }
 
 impl Fixer<'_> {
     /// Runs a command and cures its failures until it passes. The report has a `reason` exactly if it still fails.
     pub fn run_command(&self, command: &UsersCommand) -> Result<Outcome, RepairError> {
-        let mut report = self.begin()?;
+        let report = self.begin()?;
         let python = report.facts.python.clone().ok_or(RepairError::NoPython)?;
         if report.status == Status::Planned {
             return Ok((RepairReport { reason: Some("the command was not run".to_owned()), ..report }, None));
@@ -96,42 +98,40 @@ impl Fixer<'_> {
         let Some(failed) = command.run(self.host)? else {
             return Ok((RepairReport { status: Status::Healthy, ..report }, None));
         };
-        let recovered = report.recovered.take();
-        let (report, finding) = self.mend_command(command, failed, report, &python)?;
-        Ok((RepairReport { recovered, ..report }, finding))
+        let (mended, finding) = self.mend_command(command, failed, &python)?;
+        Ok((RepairReport { recovered: report.recovered, ..mended }, finding))
     }
 
-    fn mend_command(
-        &self,
-        command: &UsersCommand,
-        failed: Failed,
-        mut report: RepairReport,
-        python: &cudamend_inventory::facts::Python,
-    ) -> Result<Outcome, RepairError> {
-        let mut search = Search::new(self, python);
-        let mut first = search.examine(failed, Arrival::default())?;
-        if let Some(Objection::ReadOnly(reason) | Objection::Other(reason)) = self.objection(&report.facts, python) {
-            return Ok(failing(first.refused(&reason), Status::Declined));
+    fn mend_command(&self, command: &UsersCommand, failed: Failed, python: &Python) -> Result<Outcome, RepairError> {
+        let search = Search::new(self, python);
+        let (mut first, now) = (search.examine(failed, Vec::new())?, self.diagnose()?);
+        if let Some(Objection::ReadOnly(reason) | Objection::Other(reason)) = self.objection(&now.facts, python) {
+            return Ok(failing(first.refused(&reason), Status::Declined, now));
         }
-        let Some(planned) = search.next_cure(&mut first)? else { return Ok(failing(first, Status::Declined)) };
-        report.actions.clone_from(&planned.proposal.actions);
-        if !self.dialogue.approve(&[], &planned.proposal) || self.options.dry_run {
-            let (failure, finding) = failing(first, Status::Planned);
-            return Ok((RepairReport { actions: report.actions, ..failure }, finding));
+        let planner = Planner { fixer: self, python, now: &now };
+        let Some(planned) = first.next_cure(|stage, candidate| planner.plan(stage, candidate))? else {
+            return Ok(failing(first, Status::Declined, now));
+        };
+        let (_, proposal) = &planned.change;
+        if !self.dialogue.approve(&[], proposal) || self.options.dry_run {
+            return Ok(failing(first, Status::Planned, RepairReport { actions: proposal.actions.clone(), ..now }));
         }
         let mut finding = None;
-        let report = self.transact(python, report, |work, _| {
-            let left = search.run(work, first, Some(planned), &mut |work| {
+        let report = self.transact(python, now, |work, before| {
+            let trial = &mut |work: &mut Work| {
                 self.step(&format!(
                     "running `{}` again; Ctrl-C keeps the changes so far, for `cudamend undo`",
                     command.line()
                 ));
                 // A server that now works ends only by Ctrl-C, which must not pass for an interrupted repair.
                 work.journal.while_kept(|| command.run(self.host))?
-            })?;
-            let Some(stage) = left else { return Ok(RepairReport { status: Status::Repaired, ..self.diagnose()? }) };
-            let (failure, left) =
-                failing(stage, if work.actions.is_empty() { Status::RolledBack } else { Status::Repaired });
+            };
+            let mut mender = EnvironmentMender { work, now: before.clone(), is_agreed: true, trial };
+            let Some(stage) = search.run_from(&mut mender, first, Some(planned))? else {
+                return Ok(RepairReport { status: Status::Repaired, ..self.diagnose()? });
+            };
+            let status = if mender.work.actions.is_empty() { Status::RolledBack } else { Status::Repaired };
+            let (failure, left) = failing(stage, status, mender.now);
             finding = left;
             Ok(failure)
         })?;

@@ -1,20 +1,20 @@
-//! From a candidate cure to a change that can be put to the user, or to the reason why there is none.
+//! From a candidate cure to a change of an existing environment that can be put to the user, or to the reason why there is none.
 
 use cudamend_core::install::Install;
 use cudamend_core::{Host, listed};
 use cudamend_diagnosis::cure::PackageChange;
 use cudamend_diagnosis::rules::{Preferences, swap};
 use cudamend_drift::{Installed, Move};
+use cudamend_inventory::facts::Python;
 use cudamend_packages::known;
 use cudamend_plan::{Hold, InstallTool, Wish, project_commands};
 use pep508_rs::{Requirement, VersionOrUrl};
 
-use super::stage::{Candidate, Stage, in_words};
-use super::{Search, is_a_refusal};
+use super::{Candidate, Planned, Stage, in_words};
 use crate::install::{Installation, Wanted};
 use crate::port::Porting;
 use crate::proposal::Cures;
-use crate::{Action, Proposal, RepairError, wheels};
+use crate::{Action, Fixer, Proposal, RepairError, RepairReport, wheels};
 
 pub enum Change {
     Packages(Cures),
@@ -23,12 +23,13 @@ pub enum Change {
     Install(Installation),
 }
 
-pub struct Planned {
-    /// A few words for it.
-    pub name: String,
-    pub change: Change,
-    pub proposal: Proposal,
-    pub limits: Vec<Requirement>,
+type Ready = Planned<(Change, Proposal)>;
+
+pub(super) struct Planner<'a> {
+    pub fixer: &'a Fixer<'a>,
+    pub python: &'a Python,
+    /// The diagnosis of the environment as it is.
+    pub now: &'a RepairReport,
 }
 
 fn declined<T>(reason: impl Into<String>) -> Result<T, RepairError> {
@@ -43,48 +44,33 @@ fn needs_install(requirement: &Requirement, installed: &Installed) -> bool {
         && (is_for_a_gpu || matches!(requirement.version_or_url, Some(VersionOrUrl::Url(_))))
 }
 
-impl Search<'_> {
-    /// The next cure of a failure that can be carried out. Why others cannot is noted in `stage`.
-    pub(super) fn next_cure(&self, stage: &mut Stage) -> Result<Option<Planned>, RepairError> {
-        while let Some(candidate) = stage.candidates.pop_front() {
-            let (name, planned) = match &candidate {
-                Candidate::Move(wanted) => (in_words(&wanted.requirements), self.plan_move(stage, wanted).map(Some)),
-                Candidate::Diagnosed => ("the repair of CUDA".to_owned(), self.plan_diagnosed(stage)),
-                Candidate::Port => ("an edit".to_owned(), self.plan_port(stage)),
-            };
-            let refusal = match planned {
-                Ok(None) => continue,
-                Ok(Some(planned)) => match &planned.proposal.obstacle {
-                    None => return Ok(Some(planned)),
-                    Some(obstacle) => obstacle.clone(),
-                },
-                Err(error) if is_a_refusal(&error) => error.to_string(),
-                Err(error) => return Err(error),
-            };
-            let note = format!("not {name}: {}", refusal.split_whitespace().collect::<Vec<_>>().join(" "));
-            if !stage.notes.contains(&note) {
-                stage.notes.push(note);
-            }
-            // The cure is known and is the user's to carry out, so a guess must not take its place.
-            if !stage.next_steps.is_empty() {
-                stage.candidates.retain(|candidate| !matches!(candidate, Candidate::Move(_)));
-            }
-        }
-        Ok(None)
+impl Planner<'_> {
+    pub fn plan(&self, stage: &mut Stage, candidate: &Candidate) -> Result<Option<Ready>, RepairError> {
+        let planned = match candidate {
+            Candidate::Move(wanted) => Some(self.plan_move(stage, wanted)?),
+            Candidate::Diagnosed => self.plan_diagnosed(stage)?,
+            Candidate::Port => self.plan_port(stage)?,
+            Candidate::Follow { .. } => None,
+        };
+        planned.as_ref().and_then(|it| it.change.1.obstacle.clone()).map_or(Ok(planned), declined)
     }
 
-    fn plan_diagnosed(&self, stage: &Stage) -> Result<Option<Planned>, RepairError> {
+    fn installed(&self) -> Result<Installed<'_>, RepairError> {
+        Installed::read(self.fixer.host, &self.python.executable).or_else(|error| declined(error.to_string()))
+    }
+
+    fn plan_diagnosed(&self, stage: &Stage) -> Result<Option<Ready>, RepairError> {
         let (now, cures) = self.fixer.cures(self.fixer.diagnose()?, &|_| true)?;
         if cures.is_empty() {
             return Ok(None);
         }
         let proposal = self.fixer.propose(&now, self.python, &cures)?;
         let name = format!("the repair of {}", listed(cures.mends.iter().map(String::as_str).chain(["CUDA"]).take(1)));
-        let is_new = stage.reached_by != name;
-        Ok(is_new.then(|| Planned { name, change: Change::Diagnosed(cures), proposal, limits: Vec::new() }))
+        let is_new = stage.path.last().is_none_or(|(last, _)| *last != name);
+        Ok(is_new.then(|| Planned { name, change: (Change::Diagnosed(cures), proposal), limits: Vec::new() }))
     }
 
-    fn plan_port(&self, stage: &Stage) -> Result<Option<Planned>, RepairError> {
+    fn plan_port(&self, stage: &Stage) -> Result<Option<Ready>, RepairError> {
         let (host, installed) = (self.fixer.host, self.installed()?);
         for frame in stage.failure.iter().flat_map(|failure| failure.frames()).rev() {
             let file = host.absolute(frame.file.as_ref());
@@ -97,17 +83,17 @@ impl Search<'_> {
                     format!("the edit that {}", porting.summary()),
                     Proposal::of(vec![Action::local(porting.summary())]),
                 );
-                return Ok(Some(Planned { name, change: Change::Port(porting), proposal, limits: Vec::new() }));
+                return Ok(Some(Planned { name, change: (Change::Port(porting), proposal), limits: Vec::new() }));
             }
         }
         Ok(None)
     }
 
-    fn plan_move(&self, stage: &mut Stage, wanted: &Move) -> Result<Planned, RepairError> {
+    fn plan_move(&self, stage: &mut Stage, wanted: &Move) -> Result<Ready, RepairError> {
         let installed = self.installed()?;
         self.fixer.step(&format!("resolving {}", in_words(&wanted.requirements)));
         let (change, mut proposal) = if wanted.requirements.iter().any(|it| needs_install(it, &installed)) {
-            self.install(stage, wanted)?
+            self.install(wanted)?
         } else if let Some((cures, proposal)) = self.swap(stage, wanted)? {
             (Change::Packages(cures), proposal)
         } else {
@@ -127,14 +113,18 @@ impl Search<'_> {
         if let Some(first) = proposal.actions.first_mut() {
             first.summary = format!("{}, since {}", first.summary, wanted.reason);
         }
-        Ok(Planned { name: in_words(&wanted.requirements), change, proposal, limits: wanted.requirements.clone() })
+        Ok(Planned {
+            name: in_words(&wanted.requirements),
+            change: (change, proposal),
+            limits: wanted.requirements.clone(),
+        })
     }
 
-    fn install(&self, stage: &Stage, wanted: &Move) -> Result<(Change, Proposal), RepairError> {
+    fn install(&self, wanted: &Move) -> Result<(Change, Proposal), RepairError> {
         let parse = |it: &Requirement| Wanted::parse(self.fixer.host, &it.to_string());
         let packages: Result<Vec<_>, _> = wanted.requirements.iter().map(parse).collect();
         let packages = packages.or_else(|error| declined(error.to_string()))?;
-        let installation = Installation::plan(self.fixer, self.python, &stage.now, &packages)?;
+        let installation = Installation::plan(self.fixer, self.python, self.now, &packages)?;
         let proposal = installation.proposal();
         Ok((Change::Install(installation), proposal))
     }
@@ -146,21 +136,20 @@ impl Search<'_> {
             if package.is_companion() { Some("torch") } else { package.is_framework().then_some(package.name) }
         };
         let consumer =
-            wanted.requirements.iter().find_map(|requirement| stage.now.facts.consumer(framework_of(requirement)?));
+            wanted.requirements.iter().find_map(|requirement| self.now.facts.consumer(framework_of(requirement)?));
         let Some(consumer) = consumer.filter(|it| it.cpu_only.is_none() && it.nvvm.is_none()) else { return Ok(None) };
-        let limits =
-            stage.limits.iter().chain(&wanted.requirements).filter(|it| framework_of(it) == Some(&consumer.name));
+        let limits = stage.limits().chain(&wanted.requirements).filter(|it| framework_of(it) == Some(&consumer.name));
         let wishes = limits.map(|requirement| Wish { requirement: requirement.clone(), hold: Hold::Newest });
         let to: Vec<_> = wishes.chain(Wish::held(&consumer.name, Hold::Newest)).collect();
         for users_index_only in [false, true] {
             let preferences = Preferences { to: to.clone(), users_index_only };
-            let Some(fault) = swap::to_meet(&stage.now.facts, consumer, &preferences) else { return Ok(None) };
+            let Some(fault) = swap::to_meet(&self.now.facts, consumer, &preferences) else { return Ok(None) };
             let cures = Cures::new(std::slice::from_ref(&fault), true);
             if cures.is_empty() {
                 return declined(fault.finding.remedy.summary);
             }
             if self.fixer.reaches_pytorch(cures.packages.iter().flat_map(|change| &change.install)) {
-                return self.fixer.propose(&stage.now, self.python, &cures).map(|proposal| Some((cures, proposal)));
+                return self.fixer.propose(self.now, self.python, &cures).map(|proposal| Some((cures, proposal)));
             }
         }
         declined("PyTorch's index is out of reach")
@@ -172,7 +161,7 @@ impl Search<'_> {
         wanted: &Move,
         installed: &Installed,
     ) -> Result<(Cures, Proposal), RepairError> {
-        let (facts, tool) = (&stage.now.facts, InstallTool::of(&stage.now.facts));
+        let (facts, tool) = (&self.now.facts, InstallTool::of(&self.now.facts));
         let asked: Vec<_> =
             wanted.requirements.iter().filter_map(|it| Install::from_users_index(&it.to_string())).collect();
         let installer = self.fixer.installer(self.python).ok_or(RepairError::NoInstaller)?;

@@ -10,8 +10,8 @@ use cudamend_store::{Installer, Pin, Resolution, Sources, Wheels};
 use pep440_rs::Operator;
 use pep508_rs::Requirement;
 
-use super::Search;
-use super::stage::Stage;
+use super::Stage;
+use super::plan::Planner;
 use crate::RepairError;
 use crate::needs::is_cuda;
 
@@ -31,7 +31,7 @@ fn nearest(requirement: &Requirement) -> Option<String> {
     (*least.operator() == Operator::GreaterThanEqual).then(|| format!("{}=={}.*", requirement.name, series.join(".")))
 }
 
-impl Search<'_> {
+impl Planner<'_> {
     /// The packages to install.
     pub(super) fn resolve(
         &self,
@@ -61,8 +61,7 @@ impl Search<'_> {
         // What was chosen or compiled for the GPU stays, and so does what the index cannot give back.
         let is_for_the_gpu = |package: &InstalledPackage| {
             let is_chosen = known::package(&package.name).is_some_and(|it| it.is_companion() || it.name == "torch");
-            let is_consumer =
-                stage.now.facts.consumers.iter().any(|it| it.package == package.name && it.nvvm.is_none());
+            let is_consumer = self.now.facts.consumers.iter().any(|it| it.package == package.name && it.nvvm.is_none());
             package.is_from_index && (is_chosen || is_consumer || is_cuda(&package.name))
         };
         let stays =
@@ -72,8 +71,7 @@ impl Search<'_> {
             .iter()
             .filter(|it| stays(it) && it.is_from_index)
             .map(|it| format!("{}=={}", it.name, it.version));
-        let mut constraints: Vec<_> =
-            stage.limits.iter().map(constraint).chain(more.iter().cloned()).chain(held).collect();
+        let mut constraints: Vec<_> = stage.limits().map(constraint).chain(more.iter().cloned()).chain(held).collect();
         let mut requirements: Vec<_> = wanted.iter().map(ToString::to_string).collect();
         for _ in 0..MOST_RESOLUTIONS {
             let wheels = Wheels { requirements: requirements.clone(), with_dependencies: true, pytorch_index: None };

@@ -2,18 +2,17 @@
 
 use std::cmp::Ordering;
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt;
 
 use cudamend_core::host::LiveHost;
 use cudamend_core::requirement::range_of;
-use cudamend_core::{Code, Finding, listed, without_secrets};
+use cudamend_core::{Code, Finding, Os, listed, without_secrets};
 use cudamend_drift::{Basis, Cause, Failure, Frame, Installed, Move, Verdict};
 use cudamend_inventory::facts::Python;
 use pep508_rs::Requirement;
 
-use super::plan::{Change, Planned};
-use super::{Failed, Search};
-use crate::journal::Mark;
-use crate::{RepairError, RepairReport};
+use super::{Failed, Planned, Score, Search, is_a_refusal};
+use crate::RepairError;
 
 /// After this many moves back for single names, the caller's date is likely to be the shorter way.
 const MOVES_BEFORE_THE_DATE: usize = 2;
@@ -23,24 +22,29 @@ pub enum Candidate {
     /// The cures of the errors that `check` finds.
     Diagnosed,
     Port,
+    /// A dependency goes to the date of the package that fails with it.
+    Follow {
+        package: String,
+        leader: String,
+    },
 }
 
-/// How an environment was reached.
-#[derive(Default)]
-pub struct Arrival {
-    pub reached_by: String,
-    /// What the moves so far ask for. Later ones must keep to it.
-    pub limits: Vec<Requirement>,
-    /// The changes so far that the packages' versions do not show.
-    pub edits: Vec<String>,
-    pub now: Option<RepairReport>,
+impl fmt::Display for Candidate {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Move(wanted) => formatter.write_str(&in_words(&wanted.requirements)),
+            Self::Diagnosed => formatter.write_str("the repair of CUDA"),
+            Self::Port => formatter.write_str("an edit"),
+            Self::Follow { package, leader } => write!(formatter, "{package} of {leader}'s date"),
+        }
+    }
 }
+
+/// The cures that have led to a failure, each with its name and what it asks of the packages' versions.
+type Path = Vec<(String, Vec<Requirement>)>;
 
 pub struct Stage {
-    pub reached_by: String,
-    pub limits: Vec<Requirement>,
-    edits: Vec<String>,
-    pub now: RepairReport,
+    pub(super) path: Path,
     /// `None` where the output holds no Python error.
     pub failure: Option<Failure>,
     status: String,
@@ -49,19 +53,17 @@ pub struct Stage {
     pub cause: Cause,
     /// Why the best move would help, where the releases show it.
     drift: Option<String>,
-    pub candidates: VecDeque<Candidate>,
+    score: Score,
+    pub(super) candidates: VecDeque<Candidate>,
     /// What became of the cures so far.
-    pub notes: Vec<String>,
+    pub(super) notes: Vec<String>,
     /// Lines for the cures that only the user can carry out.
-    pub next_steps: Vec<String>,
-    pub is_progress: bool,
-    /// The state of the journal, and the number of actions, when it failed.
-    pub mark: Mark,
-    pub actions: usize,
+    pub(super) next_steps: Vec<String>,
+    pub(super) is_progress: bool,
 }
 
 /// The upper and lower limits that `explain` advises and that the installed packages break.
-pub fn advised_moves(host: &LiveHost, python: &Python, output: &str) -> Result<Vec<Move>, RepairError> {
+fn advised_moves(host: &LiveHost, python: &Python, output: &str) -> Result<Vec<Move>, RepairError> {
     let installed =
         Installed::read(host, &python.executable).map_err(|error| RepairError::Declined(error.to_string()))?;
     let is_broken =
@@ -81,8 +83,7 @@ pub fn advised_moves(host: &LiveHost, python: &Python, output: &str) -> Result<V
 }
 
 impl Search<'_> {
-    pub(super) fn examine(&self, failed: Failed, arrival: Arrival) -> Result<Stage, RepairError> {
-        let Arrival { reached_by, limits, edits, now } = arrival;
+    pub(super) fn examine(&self, failed: Failed, path: Path) -> Result<Stage, RepairError> {
         let failure = Failure::read(&failed.output);
         self.fixer.step("looking for the cause");
         let without_traceback = || {
@@ -93,7 +94,9 @@ impl Search<'_> {
         let Verdict { moves, cause } = failure.as_ref().map_or_else(without_traceback, |it| self.examiner.examine(it));
         let drift = moves.iter().find(|it| it.basis == Basis::Shown).map(|it| it.reason.clone());
         let (mut first, mut guesses): (Vec<_>, Vec<_>) = moves.into_iter().partition(|it| it.basis == Basis::Shown);
-        let is_moved_often = |it: &Move| matches!(&it.requirements[..], [only] if limits.iter().filter(|it| it.name == only.name).count() >= MOVES_BEFORE_THE_DATE);
+        let moves_of = |name| path.iter().flat_map(|(_, limits)| limits).filter(|it| it.name == name).count();
+        let is_moved_often =
+            |it: &Move| matches!(&it.requirements[..], [only] if moves_of(only.name.clone()) >= MOVES_BEFORE_THE_DATE);
         first.splice(0..0, guesses.extract_if(.., |it| it.basis == Basis::Dated && is_moved_often(it)));
 
         let mut candidates = VecDeque::from_iter(first.into_iter().map(Candidate::Move));
@@ -115,10 +118,8 @@ impl Search<'_> {
         let checksum =
             |frame: &Frame| (frame.file.clone(), std::fs::read(&frame.file).ok().map(|it| crc32fast::hash(&it)));
         Ok(Stage {
-            reached_by,
-            limits,
-            edits,
-            now: now.map_or_else(|| self.fixer.diagnose(), Ok)?,
+            path,
+            score: failed.score,
             checksums: failure.iter().flat_map(Failure::frames).map(checksum).collect(),
             failure,
             status: failed.status,
@@ -128,50 +129,58 @@ impl Search<'_> {
             notes: Vec::new(),
             next_steps: Vec::new(),
             is_progress: false,
-            mark: Mark::default(),
-            actions: 0,
         })
-    }
-
-    pub(super) fn installed(&self) -> Result<Installed<'_>, RepairError> {
-        Installed::read(self.fixer.host, &self.python.executable)
-            .map_err(|error| RepairError::Declined(error.to_string()))
     }
 }
 
 impl Stage {
-    pub fn headline(&self) -> String {
+    pub(super) fn headline(&self) -> String {
         let raised = self.failure.as_ref().map(|failure| without_secrets(&failure.root().headline()).into_owned());
         raised.unwrap_or_else(|| self.status.clone())
     }
 
-    pub fn after(&self, planned: &Planned) -> Arrival {
-        let edit = (!matches!(planned.change, Change::Packages(_) | Change::Install(_))).then(|| planned.name.clone());
-        Arrival {
-            reached_by: planned.name.clone(),
-            limits: [&self.limits[..], &planned.limits].concat(),
-            edits: self.edits.iter().cloned().chain(edit).collect(),
-            now: None,
+    /// What the moves so far ask for. Later ones must keep to it.
+    pub(super) fn limits(&self) -> impl Iterator<Item = &Requirement> {
+        self.path.iter().flat_map(|(_, limits)| limits)
+    }
+
+    /// The next cure that can be carried out. Why others cannot is noted.
+    pub(super) fn next_cure<C>(
+        &mut self,
+        mut plan: impl FnMut(&mut Self, &Candidate) -> Result<Option<Planned<C>>, RepairError>,
+    ) -> Result<Option<Planned<C>>, RepairError> {
+        while let Some(candidate) = self.candidates.pop_front() {
+            let refusal = match plan(self, &candidate) {
+                Ok(None) => continue,
+                Err(error) if is_a_refusal(&error) => error.to_string(),
+                outcome => return outcome,
+            };
+            let note = format!("not {candidate}: {}", refusal.split_whitespace().collect::<Vec<_>>().join(" "));
+            if !self.notes.contains(&note) {
+                self.notes.push(note);
+            }
+            // The cure is known and is the user's to carry out, so a guess must not take its place.
+            if !self.next_steps.is_empty() {
+                self.candidates.retain(|candidate| !matches!(candidate, Candidate::Move(_)));
+            }
         }
+        Ok(None)
     }
 
-    /// Leaves no further cure to try.
-    pub fn close(&mut self, note: String) -> Option<Planned> {
-        self.notes.push(note);
-        None
-    }
-
-    pub fn refused(mut self, note: &str) -> Self {
+    pub(super) fn refused(mut self, note: &str) -> Self {
         self.notes.push(note.to_owned());
         self
     }
 
     fn progress_since(&self, earlier: &Self) -> Option<Ordering> {
+        if self.score != earlier.score {
+            return Some(self.score.cmp(&earlier.score));
+        }
         let is_unchanged = |file: &str| self.checksums.get(file) == earlier.checksums.get(file);
         self.failure.as_ref()?.progress_since(earlier.failure.as_ref()?, is_unchanged)
     }
 
-    pub fn repeats(&self, earlier: &Self) -> bool {
+    pub(super) fn repeats(&self, earlier: &Self) -> bool {
         match (&self.failure, &earlier.failure) {
             (Some(own), Some(other)) => own.is_like(other) && self.progress_since(earlier) != Some(Ordering::Greater),
             (None, None) => self.status == earlier.status,
@@ -180,26 +189,31 @@ impl Stage {
     }
 
     /// Whether the changes up to here are worth keeping even if this failure has no cure.
-    pub fn is_further_than(&self, parent: &Self, earlier: &[Self]) -> bool {
-        let is_setback = earlier.iter().chain([parent]).any(|stage| self.progress_since(stage) == Some(Ordering::Less));
+    pub(super) fn is_further_than(&self, earlier: &[&Self]) -> bool {
+        let is_setback = earlier.iter().any(|stage| self.progress_since(stage) == Some(Ordering::Less));
         let is_outside_the_packages =
             matches!(self.cause, Cause::Memory | Cause::File(_) | Cause::Network | Cause::Checkpoint);
-        !is_setback && (is_outside_the_packages || self.progress_since(parent) == Some(Ordering::Greater))
+        let is_past_parent = earlier.last().and_then(|parent| self.progress_since(parent)) == Some(Ordering::Greater);
+        !is_setback && (is_outside_the_packages || is_past_parent)
     }
 
     /// Why the program still fails, in a sentence and a line for each cure.
-    pub fn reason(&self) -> String {
+    pub(super) fn reason(&self) -> String {
         let cause = match &self.drift {
             Some(drift) => drift.clone(),
             None if self.failure.is_none() && !self.cause.is_named() => "it printed no Python error".to_owned(),
             None => self.cause.to_string(),
         };
-        let notes = self.notes.iter().map(|note| format!("\n  - {note}"));
-        format!("the command fails with {}\n  {cause}{}", self.headline(), notes.collect::<String>())
+        format!("the command fails with {}\n  {cause}{}", self.headline(), self.attempts())
+    }
+
+    /// What became of each cure, as lines to follow a sentence.
+    pub fn attempts(&self) -> String {
+        self.notes.iter().map(|note| format!("\n  - {note}")).collect()
     }
 
     /// The failure as a finding, where its kind is known.
-    pub fn finding(&self) -> Option<Finding> {
+    pub(super) fn finding(&self, os: Os) -> Option<Finding> {
         let is_programs = matches!(self.cause, Cause::OwnCode(_) | Cause::Memory | Cause::File(_) | Cause::Network);
         let mut finding = match &self.drift {
             Some(drift) => Finding::new(Code::DependencyDrift, drift),
@@ -207,7 +221,7 @@ impl Stage {
             None => return None,
         };
         finding.add_evidence("raised", self.headline());
-        finding.remedy = cudamend_diagnosis::advice::general(finding.code, self.now.facts.os());
+        finding.remedy = cudamend_diagnosis::advice::general(finding.code, os);
         finding.remedy.command.clear();
         finding.remedy.steps.clone_from(&self.next_steps);
         Some(finding)

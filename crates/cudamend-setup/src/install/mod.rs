@@ -2,6 +2,7 @@
 
 mod actions;
 mod build;
+mod complete;
 mod kernel;
 mod libraries;
 mod mend;
@@ -18,27 +19,26 @@ use cudamend_core::host::LiveHost;
 use cudamend_core::install::Install;
 use cudamend_core::{Purpose, listed};
 use cudamend_diagnosis::rules::Fault;
+use cudamend_drift::Cause;
 use cudamend_installer::InstalledRelease;
 use cudamend_inventory::facts::{Consumer, Python};
 use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_inventory::read::python;
 use cudamend_packages::Subject;
 use cudamend_project::Origin;
+use cudamend_repair::mend::Mender;
 use cudamend_repair::{
     Action, Dialogue, Fixer, NewEnvironment, Options, Proposal, RepairError, RepairReport, SetInstallation,
 };
 use cudamend_store::Progress;
 
 pub use self::kernel::{Kernel, Registration};
-use self::mend::Cures;
+use self::mend::ProjectMender;
 pub use self::proof::{Failure, ProjectProof};
 use self::proof::{Subjects, modules_of};
 pub use self::saved::{Restoration, Restored, SavedSet};
 use self::sync::{Lacking, built_from, note_broken_limits};
 use crate::{Installed, Plan, Resolver, SetupError, pythons};
-
-/// How often the proof is run. Each cure uncovers at most the next failure of each module.
-const MOST_PROOFS: usize = 16;
 
 /// The environment that a project is installed into.
 pub struct Destination {
@@ -145,12 +145,21 @@ struct Run<'a, 'r> {
     setup: &'r mut Setup<'a>,
     dialogue: &'r Agreed<'a>,
     is_new: bool,
+    state: State,
+    next_steps: Vec<String>,
+}
+
+/// What an installation has done so far. It returns to an earlier state when a cure is taken back.
+#[derive(Clone, Default)]
+struct State {
     /// The sources that have been built or have failed to, by their titles.
     attempted: BTreeSet<String>,
+    /// The missing modules whose packages have been looked for.
+    sought: BTreeSet<String>,
     proof: Option<ProjectProof>,
-    cures: Cures<'a>,
+    moves: Vec<String>,
+    ported: Vec<String>,
     warnings: Vec<String>,
-    next_steps: Vec<String>,
 }
 
 impl<'a> Setup<'a> {
@@ -231,24 +240,25 @@ impl<'a> Setup<'a> {
         let (options, wheel_dir) = (Options { allow_version_change, ..self.options.clone() }, self.wheel_dir.clone());
         self.resolver.settle_python(plan.python());
 
-        let (attempted, proof, cures, mut warnings, next_steps): (_, _, _, Vec<_>, _) = Default::default();
+        let mut state = State::default();
         let left_out = proposed.new.as_ref().map_or(&plan.mending.wanted.conda_only[..], NewEnvironment::left_out);
-        warnings.extend((!left_out.is_empty()).then(|| {
+        state.warnings.extend((!left_out.is_empty()).then(|| {
             format!("conda's packages were left out: install {} yourself, if the program needs that", listed(left_out))
         }));
-        let mut run = Run { setup: self, dialogue: &dialogue, is_new, attempted, proof, cures, warnings, next_steps };
+        let mut run = Run { setup: self, dialogue: &dialogue, is_new, state, next_steps: Vec::new() };
         let mut failure = None;
         let report = Fixer::new(host, &subject, options, &dialogue).install_set(is_new, wheel_dir, |site| {
             let Err(error) = run.install(site, &mut plan) else { return Ok(()) };
-            let reason = match error {
-                error if error.is_answer() => failure.insert(error.to_string()).clone(),
-                SetupError::Repair(error) => return Err(error),
-                error => return Err(std::io::Error::other(error.to_string()).into()),
+            let reason = match RepairError::from(error) {
+                error @ (RepairError::Declined(_) | RepairError::NotAgreed) => {
+                    failure.insert(error.to_string()).clone()
+                }
+                error => return Err(error),
             };
             // A new environment stays, so that the user can look at it and go on from there.
             if is_new { Ok(()) } else { Err(RepairError::Declined(reason)) }
         })?;
-        let Run { proof, cures: Cures { moves: mended, ported, .. }, warnings, next_steps, .. } = run;
+        let Run { state: State { proof, moves: mended, ported, warnings, .. }, next_steps, .. } = run;
         Ok(Outcome {
             failure: failure.or(report.reason.clone()),
             report,
@@ -275,33 +285,22 @@ impl Run<'_, '_> {
                 "another run has made the environment with Python {own}, and this plan is for {planned}"
             )));
         }
-        for round in 1.. {
-            while self.sync(site, plan)? {
-                *plan = self.setup.resolver.resolve()?;
-            }
-            site.connect(&|consumer| is_for_gpu(plan, consumer))?;
-            let mut proof = self.prove(site, plan)?;
-            if let Some(next) = (round < MOST_PROOFS).then(|| self.cure(site, plan, &proof)).transpose()?.flatten() {
-                (self.proof, *plan) = (Some(proof), next);
-                continue;
-            }
-            // A script that no README names may be for a service or a tool that the project does not depend on.
-            let scripts = &self.setup.resolver.survey.scripts;
-            let is_unnamed =
-                |failure: &Failure| scripts.iter().any(|it| it.file == failure.subject && !it.is_named_by_readme);
-            proof.excuse(|failure| is_unnamed(failure) && failure.missing_module().is_some());
-            let proof = self.proof.insert(proof);
-            note_broken_limits(self.setup.host, plan, &site.installed(), &self.setup.resolver);
-            if proof.passed {
-                break;
-            }
+        self.bring_about(site, plan)?;
+        let search = site.search();
+        let mut mender = ProjectMender { run: self, site, plan };
+        let left = mender.run()?.map(|failed| search.run(&mut mender, failed)).transpose()?.flatten();
+        note_broken_limits(self.setup.host, plan, &site.installed(), &self.setup.resolver);
+        if let Some((left, proof)) = left.zip(self.state.proof.as_ref().filter(|proof| !proof.passed)) {
             let errors = proof.failures.iter().filter_map(|failure| libraries::advice(&failure.error, site.facts()));
-            self.next_steps.extend(cudamend_core::distinct(errors).into_iter().chain(self.cures.cause.take()));
-            return Err(SetupError::Declined(proof.obstacle()));
+            // A system library has advice of its own.
+            let is_telling = !matches!(left.cause, Cause::Unknown | Cause::SystemLibrary(_));
+            self.next_steps = cudamend_core::distinct(errors.chain(is_telling.then(|| left.cause.to_string())));
+            return Err(SetupError::Declined(proof.obstacle() + &left.attempts()));
         }
         // With no GPU to run on, a package's own proof shows only that it loads, as the project's may have shown already.
         let is_moot = !cudamend_repair::proof::has_gpu(site.facts()) && self.setup.options.purpose == Purpose::Run;
-        let is_loaded = |module: &String| self.proof.as_ref().is_some_and(|proof| proof.imported.contains(module));
+        let is_loaded =
+            |module: &String| self.state.proof.as_ref().is_some_and(|proof| proof.imported.contains(module));
         site.prove(&|consumer| is_for_gpu(plan, consumer) && !(is_moot && is_loaded(&consumer.module)))?;
         Ok(self.setup.kernel.map_or(Ok(()), |kernel| kernel.record(site))?)
     }

@@ -51,6 +51,15 @@ def modules_below(name, folders, depth):
                     yield from modules_below(name + "." + stem, [path], depth - 1)
 
 
+def projects_traceback():
+    # type: () -> str
+    """The present exception without this file's frames, whose folder differs from one proof to the next."""
+    kind, error, frames = sys.exc_info()
+    while frames and frames.tb_next and frames.tb_frame.f_code.co_filename == __file__:
+        frames = frames.tb_next
+    return "".join(traceback.format_exception(kind, error, frames))
+
+
 class Proof:
     def __init__(self, request):
         # type: (Any) -> None
@@ -68,9 +77,9 @@ class Proof:
         try:
             work()
         except SystemExit:
-            self.write(subject=subject, state="exited", output=traceback.format_exc())
+            self.write(subject=subject, state="exited", output=projects_traceback())
         except BaseException:
-            self.write(subject=subject, state="failed", output=traceback.format_exc())
+            self.write(subject=subject, state="failed", output=projects_traceback())
         else:
             self.write(subject=subject, state="passed")
             return True

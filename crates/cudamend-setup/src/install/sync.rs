@@ -12,8 +12,8 @@ use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_repair::SetInstallation;
 use serde_json::Value;
 
-use super::Run;
 use super::build::is_of_build;
+use super::{Run, is_for_gpu};
 use crate::resolve::{applying, describe_broken};
 use crate::source::{Place, Source};
 use crate::{Plan, Resolver, SetupError};
@@ -124,8 +124,16 @@ pub(super) fn note_broken_limits(host: &dyn Host, plan: &mut Plan, installed: &P
 }
 
 impl Run<'_, '_> {
+    /// Installs a plan, which its builds may change, and connects the libraries that its GPU packages lack.
+    pub(super) fn bring_about(&mut self, site: &mut SetInstallation, plan: &mut Plan) -> Result<(), SetupError> {
+        while self.sync(site, plan)? {
+            *plan = self.setup.resolver.resolve()?;
+        }
+        Ok(site.connect(&|consumer| is_for_gpu(plan, consumer))?)
+    }
+
     /// Says whether the builds have shown something that calls for another resolution.
-    pub(super) fn sync(&mut self, site: &mut SetInstallation, plan: &Plan) -> Result<bool, SetupError> {
+    fn sync(&mut self, site: &mut SetInstallation, plan: &Plan) -> Result<bool, SetupError> {
         let installed = site.installed();
         self.setup.refuse_version_changes(plan, &installed)?;
         let Lacking { wheels, sources } = Lacking::of(self.setup.host, plan, &installed);
@@ -135,7 +143,7 @@ impl Run<'_, '_> {
                     "{} {} stays in place of {}, since another installer owns it",
                     kept.name, kept.version, planned.version
                 );
-                self.warnings.extend(Some(warning).filter(|warning| !self.warnings.contains(warning)));
+                self.state.warnings.extend(Some(warning).filter(|warning| !self.state.warnings.contains(warning)));
             }
         }
         let names = plan.set.packages.iter().map(|package| package.name.clone());
@@ -158,7 +166,7 @@ impl Run<'_, '_> {
         let mut has_news = false;
         for source in sources {
             let title = source.title(&self.setup.resolver.root);
-            let is_first_try = self.attempted.insert(title.clone());
+            let is_first_try = self.state.attempted.insert(title.clone());
             if !is_first_try && source.place != Place::Index {
                 continue;
             }
@@ -167,13 +175,13 @@ impl Run<'_, '_> {
                 Ok(names) => has_news |= self.read_requirements(site, plan, source, &names),
                 Err(error) if is_of_build(&error) && source.is_optional => {
                     let cause = site.take_failed_builds().pop().map_or(error.to_string(), |proof| proof.output);
-                    self.warnings.push(format!(
+                    self.state.warnings.push(format!(
                         "the extension in {title} did not build: {}",
                         cause.lines().next().unwrap_or_default()
                     ));
                 }
                 Err(error) if is_of_build(&error) && is_first_try && self.take_wheel_instead(plan, source)? => {
-                    self.cures.moves.push(format!(
+                    self.state.moves.push(format!(
                         "{title} did not build, so the nearest release with a wheel has taken its place"
                     ));
                     site.take_failed_builds();

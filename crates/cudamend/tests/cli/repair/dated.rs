@@ -245,6 +245,21 @@ fn a_failed_proof_moves_a_package_on_that_has_been_forced_already() {
 }
 
 #[test]
+fn a_move_that_does_not_cure_the_proof_is_taken_back_and_named() {
+    let shop = Shop::for_project();
+    shop.release(DAY, "stowaway-1", &[], "");
+    shop.release("2025-01-01", "sham-1", &["stowaway"], "if False:\n    def run(): ...");
+    shop.release("2025-02-01", "sham-2", &[], "");
+    shop.release("2025-01-01", "hub-1", &[], "def old(): ...");
+    shop.release("2025-02-01", "hub-2", &[], "");
+    shop.sandbox.write("app/requirements.txt", "hub\nsham\n");
+    shop.sandbox.write("app/main.py", "from hub import old\nfrom sham import run\n");
+    shop.install(&[], 1).says("tried sham<=1: it did not cure the failure");
+    assert_eq!(shop.versions("hub, sham"), "1 2");
+    assert_eq!(shop.python("import importlib.util as u; print(u.find_spec('stowaway'))"), "None");
+}
+
+#[test]
 fn a_moved_pin_rises_to_what_other_packages_need_and_a_cap_that_it_passes_is_named() {
     let shop = Shop::for_project();
     for version in 1..=4 {
