@@ -84,6 +84,18 @@ fn decide(reader: &Needs, change: &PackageChange, staged: &Packages, installed: 
     Fates { taken, gone, needs }
 }
 
+/// The libraries that a package of `gone` has written over another package's, each with that other package. Left in
+/// place, one for another CUDA would pass for the other package's own.
+fn overwritten_by(host: &dyn Host, gone: &BTreeSet<String>, installed: &Packages) -> BTreeMap<PathBuf, String> {
+    let (going, staying): (Vec<_>, Vec<_>) = installed.all.iter().partition(|package| gone.contains(&package.name));
+    let theirs: BTreeSet<_> = going.iter().flat_map(|it| &it.libraries).map(|library| &*library.path).collect();
+    let listed = staying.iter().flat_map(|package| package.libraries.iter().map(move |it| (&it.path, &package.name)));
+    let is_theirs = |path: &HostPath| {
+        theirs.contains(&**path) && installed.owner(host, path).is_some_and(|owner| gone.contains(&owner.name))
+    };
+    listed.filter(|(path, _)| is_theirs(path)).map(|(path, name)| (path.tidied().to_path_buf(), name.clone())).collect()
+}
+
 const ELSEWHERE: &str = "give each an environment of its own, or uninstall the one that you can do without";
 
 /// Refuses a change after which a package that stays would lack what it has today.
@@ -174,9 +186,14 @@ pub fn adopt(
     let staged_site = HostPath::from(staged_site);
     let (staged, installed) = (
         Packages::list(host, std::slice::from_ref(&staged_site)),
-        Packages::list(host, std::slice::from_ref(&python.site)),
+        Packages::read(host, std::slice::from_ref(&python.site)),
     );
     let mut fates = decide(&Needs::new(host, python), change, &staged, &installed);
+    let overwritten = overwritten_by(host, &fates.gone, &installed);
+    for name in overwritten.values().filter(|name| staged.get(name).is_some()) {
+        fates.taken.insert(name.clone());
+        fates.gone.insert(name.clone());
+    }
     fates.needs.retain(|need| !need.of.split(' ').next().is_some_and(|owner| resolved.contains(owner)));
     check_moves(&fates, change, [&staged, &installed], must_stay)?;
     check_needs(&fates, change, &staged)?;
@@ -192,6 +209,7 @@ pub fn adopt(
                 .map(|(path, hash)| (in_site(&python.site, &path), (&package.name, hash))),
         );
     }
+    owners.retain(|path, _| !overwritten.contains_key(path));
     let (mut changes, mut summary) = (Changes::new(), Vec::new());
     for package in installed.all.iter().filter(|package| gone.contains(&package.name)) {
         let files =

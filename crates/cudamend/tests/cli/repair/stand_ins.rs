@@ -58,7 +58,7 @@ impl Shop {
         shop
     }
 
-    fn compiled(&self, name: &str, source: &str, needs: &[&str]) -> Vec<u8> {
+    pub fn compiled(&self, name: &str, source: &str, needs: &[&str]) -> Vec<u8> {
         let mut flags = vec!["-w", "-Wl,--no-as-needed,-rpath,$ORIGIN:$ORIGIN/lib:$ORIGIN/../nvidia/cuda_runtime/lib"];
         let needed: Vec<_> =
             needs.iter().map(|name| self.sandbox.path("objects").join(name).display().to_string()).collect();
@@ -97,6 +97,11 @@ impl Shop {
 
     /// Its CUDA runtime is published on the user's index.
     pub fn torch(&self, version: &str, cuda: &str, sm: u32) -> PathBuf {
+        self.torch_needing(version, cuda, sm, "", "")
+    }
+
+    /// With further lines of METADATA, and code that its import runs.
+    pub fn torch_needing(&self, version: &str, cuda: &str, sm: u32, metadata: &str, code: &str) -> PathBuf {
         let runtime = self.compiled("libcudart.so.12", &format!("const char *release = \"{cuda}\";"), &[]);
         let files = [("nvidia/cuda_runtime/lib/libcudart.so.12", &*runtime)];
         self.publish("/simple", &self.wheel(&format!("nvidia_cuda_runtime_cu12-{cuda}.99"), "", &files));
@@ -105,6 +110,7 @@ impl Shop {
         let module = self.compiled("_C.so", "", &["libc10.so", "libtorch_cuda.so", "libcudart.so.12"]);
         let start = "import ctypes, types\nfrom . import version\nctypes.CDLL(__path__[0] + '/_C.so', ctypes.RTLD_GLOBAL)\n\
             backends = types.SimpleNamespace(cudnn=types.SimpleNamespace(version=int))\n";
+        let start = format!("{start}{code}");
         let facts = format!("__version__ = '{version}'\ncuda = '{cuda}'\n");
         let files = [
             ("torch/__init__.py", start.as_bytes()),
@@ -116,7 +122,7 @@ impl Shop {
         ];
         self.wheel(
             &format!("torch-{version}"),
-            &format!("Requires-Dist: nvidia-cuda-runtime-cu12=={cuda}.99\n"),
+            &format!("Requires-Dist: nvidia-cuda-runtime-cu12=={cuda}.99\n{metadata}"),
             &files,
         )
     }

@@ -80,3 +80,50 @@ fn a_swap_builds_an_add_on_again_from_where_it_came() {
     shop.undo();
     assert_eq!(tree(&shop.prefix), before);
 }
+
+#[test]
+fn a_repair_whose_proof_fails_is_cured_by_the_loop_or_else_taken_back() {
+    let shop = Shop::with_torch();
+    let helper = |version, code: &str| {
+        shop.publish(
+            "/simple",
+            &shop.wheel(&format!("helper-{version}"), "", &[("helper/__init__.py", code.as_bytes())]),
+        )
+    };
+    helper(1, "if False:\n    def old(): ...");
+    helper(3, "");
+    shop.publish(
+        "/simple",
+        &shop.torch_needing("2.8.0", "12.8", 120, "Requires-Dist: helper\n", "from helper import old"),
+    );
+    let before = tree(&shop.prefix);
+    shop.cudamend(SWAP, RTX_5090).ends_with(1).says("torch failed its proof").says("tried helper<=1: it did not cure");
+    assert_eq!(tree(&shop.prefix), before);
+
+    helper(2, "def old(): ...");
+    shop.cudamend(SWAP, RTX_5090).ends_with(0).says("helper 2 in place of 3").says("Repaired");
+    assert_eq!(shop.versions("torch, helper"), "2.8.0 2");
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
+fn a_swap_restores_a_library_that_the_former_builds_wheel_had_overwritten() {
+    const LIBRARY: &str = "nvidia/nccl/lib/libnccl.so.2";
+    let shop = Shop::with_torch();
+    let [_, right] = [(11, 9000), (12, 1)].map(|(major, size)| {
+        let library = shop.compiled("libnccl.so.2", &format!("char filler[{size}] = {{1}};"), &[]);
+        shop.publish("/simple", &shop.wheel(&format!("nvidia_nccl_cu{major}-2"), "", &[(LIBRARY, &library)]));
+        library
+    });
+    shop.publish("/simple", &shop.torch_needing("2.6.0", "12.4", 80, "Requires-Dist: nvidia-nccl-cu11\n", ""));
+    shop.publish("/simple", &shop.torch_needing("2.8.0", "12.8", 120, "Requires-Dist: nvidia-nccl-cu12\n", ""));
+    shop.uv(&["install", "nvidia-nccl-cu12"]);
+    shop.uv(&["install", "torch==2.6.0"]);
+    let before = tree(&shop.prefix);
+    shop.cudamend(SWAP, RTX_5090).ends_with(0);
+    let file = tree(&shop.prefix).into_keys().find(|path| path.ends_with(LIBRARY)).unwrap();
+    assert!(std::fs::read(shop.prefix.join(file)).unwrap() == right);
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+}
