@@ -2,8 +2,8 @@
 //!
 //! This crate is internal to cudamend: its API may change in any release.
 
+pub mod action;
 pub mod advice;
-pub mod cure;
 pub mod project;
 pub mod rules;
 pub mod verdict;

@@ -14,7 +14,7 @@ use cudamend_core::requirement::satisfies;
 use cudamend_core::{
     Arch, Capability, CudaVersion, LibraryName, Os, Platform, Purpose, Severity, Variables, Version, listed,
 };
-use cudamend_diagnosis::cure::Cure;
+use cudamend_diagnosis::action::Action;
 use cudamend_diagnosis::rules;
 use cudamend_inventory::facts::{
     Compiler, CompilerKind, Consumer, DeviceCode, ExtensionBuild, Facts, InstalledPackage, LibraryFile, Load, Lookup,
@@ -281,7 +281,7 @@ fn fix_plan_and_the_remedy_of_check_name_the_same_versions() {
             return Ok(());
         };
         swaps.set(swaps.get() + 1);
-        let Cure::Packages(change) = &fault.cures[0] else { panic!("{fault:?}") };
+        let Action::Packages(change) = &fault.cures[0] else { panic!("{fault:?}") };
         let (by_fix, by_hand) = (listed(&change.install), fault.finding.remedy.steps.join(" "));
         prop_assert_eq!(versions_in(&fault.finding.remedy.summary), versions_in(&by_fix));
         prop_assert!(versions_in(&by_fix).is_subset(&versions_in(&by_hand)), "{} against {}", by_fix, by_hand);

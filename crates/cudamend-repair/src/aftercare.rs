@@ -3,10 +3,11 @@
 use cudamend_core::install::Install;
 use cudamend_core::shell::Shell;
 use cudamend_core::{Purpose, distinct};
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_diagnosis::advice;
 use cudamend_inventory::facts::{Facts, Project};
 use cudamend_inventory::read::packages::nvidia_wheel;
-use cudamend_plan::{InstallTool, project_commands, supply};
+use cudamend_plan::{InstallTool, supply};
 
 use crate::proposal::Cures;
 
@@ -36,7 +37,7 @@ pub fn steps(facts: &Facts, plans: &[Cures], purpose: Purpose) -> Vec<String> {
         changed.into_iter().chain(fetched.filter_map(|wheel| Install::from_users_index(wheel))).collect();
     if !wheels.is_empty() {
         let tool = InstallTool::of(facts);
-        let line = tool.in_one_line(&project_commands(&wheels, project, tool.shell));
+        let line = tool.in_one_line(&PackageChange::installing(wheels).lines(&tool, Some(project)));
         steps.push(format!("make it part of the project, since {risk}: {line}"));
     }
     if plans.iter().any(|plan| !plan.hooks.is_empty()) {

@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cudamend_core::{Host, listed};
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_inventory::facts::{Facts, Python};
 use cudamend_store::{CondaChange, CondaOffer, CondaRequest, Store, StoreError};
 
 use crate::journal::{Changes, exists};
 use crate::session::Work;
-use crate::{Action, RepairError};
+use crate::{PlanItem, RepairError};
 
 const HISTORY: &str = "conda-meta/history";
 
@@ -41,7 +41,7 @@ pub fn offer(
     store.offer_conda(host, &request)
 }
 
-pub fn action(offer: &CondaOffer) -> Action {
+pub fn action(offer: &CondaOffer) -> PlanItem {
     const NAMED: usize = 6;
     // Whatever is replaced or removed is always named. What is only added may be counted.
     let changes = offer.changes();
@@ -52,7 +52,7 @@ pub fn action(offer: &CondaOffer) -> Action {
     named.extend((named.len() < changes.len()).then(|| format!("{} more", changes.len() - named.len())));
     let summary = format!("installs, from {}: {}", listed(offer.channels()), listed(named));
     let licences = vec![format!("each package's own: {}", listed(offer.licences()))];
-    Action { licences, ..Action::downloading(summary, Some(offer.download_bytes())) }
+    PlanItem { licences, ..PlanItem::downloading(summary, Some(offer.download_bytes())) }
 }
 
 /// The changes that put the staged `tree` in place of the packages that go.

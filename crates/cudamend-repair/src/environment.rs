@@ -13,7 +13,7 @@ use cudamend_inventory::read::python::interpreter_in;
 use cudamend_packages::known;
 use cudamend_store::{CondaOffer, CondaRequest, Progress, Store};
 
-use crate::{Action, RepairError, conda};
+use crate::{PlanItem, RepairError, conda};
 
 const TIME_LIMIT: Duration = Duration::from_secs(300);
 /// In an environment while it is being made: a lock for other runs, and a mark that outlives an interruption.
@@ -124,17 +124,21 @@ impl NewEnvironment {
         if let Base::Conda { offer, .. } = &self.base { &offer.left_out } else { &[] }
     }
 
-    pub fn actions(&self) -> Vec<Action> {
+    pub fn actions(&self) -> Vec<PlanItem> {
         let start = format!("makes the environment {}", self.prefix.display());
         match &self.base {
-            Base::Installed(python, version) => vec![Action::local(format!("{start} from Python {version}, {python}"))],
-            Base::Archive(archive) => vec![Action::local(format!("{start} from the Python in {}", archive.display()))],
+            Base::Installed(python, version) => {
+                vec![PlanItem::local(format!("{start} from Python {version}, {python}"))]
+            }
+            Base::Archive(archive) => {
+                vec![PlanItem::local(format!("{start} from the Python in {}", archive.display()))]
+            }
             Base::Conda { offer, .. } => {
                 let action = conda::action(offer);
                 let leaving =
                     format!("leaves out {}, which conda's channels lack for this set", listed(&offer.left_out));
-                let leaving = (!offer.left_out.is_empty()).then(|| Action::local(leaving));
-                [Action { summary: format!("{start}, and {}", action.summary), ..action }]
+                let leaving = (!offer.left_out.is_empty()).then(|| PlanItem::local(leaving));
+                [PlanItem { summary: format!("{start}, and {}", action.summary), ..action }]
                     .into_iter()
                     .chain(leaving)
                     .collect()

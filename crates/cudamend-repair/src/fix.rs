@@ -5,7 +5,7 @@ use std::path::Path;
 
 use cudamend_core::formats::store::user_store;
 use cudamend_core::{Finding, listed};
-use cudamend_diagnosis::cure::{Cure, PackageChange};
+use cudamend_diagnosis::action::{Action, PackageChange};
 use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::{Facts, Python};
 use cudamend_plan::supply;
@@ -47,7 +47,7 @@ impl Fixer<'_> {
             return Ok(RepairReport { status: Status::Planned, ..report });
         }
         self.transact(&python, report, |work, before| {
-            let (now, done) = work.cure_all(Some((cures, proposal)), &|_| true)?;
+            let (now, done) = work.cure_all(Some(proposal), &|_| true)?;
             if done.is_empty() {
                 return Ok(now);
             }
@@ -120,7 +120,7 @@ impl Work<'_> {
     /// Applies cures until none is left. Gives the last diagnosis, and the cures of each round.
     pub(crate) fn cure_all(
         &mut self,
-        mut approved: Option<(Cures, Proposal)>,
+        mut approved: Option<Proposal>,
         is_ours: &dyn Fn(&Fault) -> bool,
     ) -> Result<(RepairReport, Vec<Cures>), RepairError> {
         let (fixer, mut done) = (self.fixer, Vec::<Cures>::new());
@@ -136,22 +136,33 @@ impl Work<'_> {
                 return Err(RepairError::Declined(format!("this error remained after the repair: {left}")));
             }
             // Only what the user has seen is downloaded.
-            let proposal = match approved.take().filter(|(seen, _)| *seen == cures) {
-                Some((_, proposal)) => proposal,
-                None if may_connect && !cures.downloads() => Proposal::default(),
+            let proposal = match approved.take().filter(|seen| seen.cures == cures) {
+                Some(proposal) => proposal,
+                None if may_connect && !cures.downloads() => Proposal { cures: cures.clone(), ..Proposal::default() },
                 None => {
                     let further = fixer.propose(&now, self.python, &cures)?;
                     self.agree(&now.faults, &further).map(|()| further)?
                 }
             };
             may_connect = true;
-            if cures.downloads() { self.download(&now, &cures, proposal) } else { self.connect(&now.facts, &cures) }?;
+            self.carry_out(&now, proposal)?;
             done.push(cures);
         }
     }
 
-    pub(crate) fn download(&mut self, now: &RepairReport, cures: &Cures, agreed: Proposal) -> Result<(), RepairError> {
-        let (fixer, python) = (self.fixer, self.python);
+    /// Applies a proposal under the journal. A hook waits for the next round if anything is downloaded, since the download
+    /// may change what the hook must load.
+    pub(crate) fn carry_out(&mut self, now: &RepairReport, agreed: Proposal) -> Result<(), RepairError> {
+        let (fixer, python, cures) = (self.fixer, self.python, &agreed.cures);
+        if let Some(porting) = &agreed.porting {
+            self.port(porting)?;
+        }
+        if !agreed.steps.is_empty() {
+            Site::new(fixer, python, now)?.run(self, agreed.steps)?;
+        }
+        if !cures.downloads() && !cures.hooks.is_empty() {
+            return self.connect(&now.facts, cures);
+        }
         let site = || {
             let mut site = Site::new(fixer, python, now)?;
             site.note_changes([]).map(|()| site)
@@ -211,7 +222,7 @@ impl Work<'_> {
     fn connect(&mut self, facts: &Facts, cures: &Cures) -> Result<(), RepairError> {
         let (host, python) = (self.fixer.host, self.python);
         let changes = hook::stage(host, python, &cures.hooks, &self.journal.staging()?)?;
-        let lines = cures.hooks.iter().map(|cure| format!("start-up hook: {}", Cure::Hook(cure.clone()).describe()));
+        let lines = cures.hooks.iter().map(|cure| format!("start-up hook: {}", Action::Hook(cure.clone()).describe()));
         self.journal.apply(&changes, lines.collect())?;
 
         // So that `toolkit remove` and `clean` leave alone what the hook uses.

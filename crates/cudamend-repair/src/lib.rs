@@ -34,6 +34,6 @@ pub use journal::{LockedJournal, Replacement, journal_root};
 pub use mend::UsersCommand;
 pub use needs::is_cuda;
 pub use port::port_copy;
-pub use proposal::{Action, Proposal};
+pub use proposal::{PlanItem, Proposal};
 pub use recipe::is_add_on;
 pub use session::{Checkpoint, Dialogue, Fixer, Options, RepairReport, Status};

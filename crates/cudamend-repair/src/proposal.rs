@@ -4,7 +4,7 @@
 use cudamend_core::formats::store::ToolkitRequest;
 use cudamend_core::install::Install;
 use cudamend_core::{Component, distinct, listed};
-use cudamend_diagnosis::cure::{Cure, HookCure, PackageChange};
+use cudamend_diagnosis::action::{Action, HookCure, PackageChange};
 use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::read::packages::nvidia_wheel;
 use cudamend_packages::known;
@@ -12,9 +12,11 @@ use cudamend_store::{CondaOffer, Offer, Store, estimated_bytes, nvidia_licence};
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use crate::install::Search;
+use crate::install::{Search, Step};
+use crate::port::Porting;
 use crate::wheels;
 
+/// The actions of one round, by kind.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Cures {
     pub packages: Vec<PackageChange>,
@@ -40,14 +42,14 @@ impl Cures {
         let mut cures = Self { mends: distinct(faults().flat_map(proved_by).cloned()), ..Self::default() };
         for cure in distinct(faults().flat_map(|fault| &fault.cures)) {
             match cure.clone() {
-                Cure::Hook(hook) => {
+                Action::Hook(hook) => {
                     // Another driver library is a change for all who load it.
                     let is_touched = hook.host_driver.is_some() && known::named(&hook.package).is_some();
                     cures.mends.extend(is_touched.then(|| hook.package.clone()));
                     cures.hooks.push(hook);
                 }
-                Cure::Packages(change) => cures.packages.push(change),
-                Cure::Fetch(request) => cures.fetches.push(request),
+                Action::Packages(change) => cures.packages.push(change),
+                Action::Fetch(request) => cures.fetches.push(request),
             }
         }
         cures
@@ -68,8 +70,10 @@ impl Cures {
     }
 }
 
+/// One line of a plan.
 #[derive(Clone, Debug, Serialize, JsonSchema)]
-pub struct Action {
+#[schemars(rename = "Action", description = "")]
+pub struct PlanItem {
     pub summary: String,
     pub download_bytes: u64,
     /// False where the size is an estimate, or with 0 bytes unknown: installers do not always say beforehand.
@@ -79,7 +83,7 @@ pub struct Action {
     pub build_seconds: Option<u64>,
 }
 
-impl Action {
+impl PlanItem {
     /// One that downloads nothing.
     pub fn local(summary: String) -> Self {
         Self { summary, download_bytes: 0, size_is_exact: true, licences: Vec::new(), build_seconds: None }
@@ -102,17 +106,24 @@ impl Action {
     }
 }
 
+/// A change that is ready for the user's yes. It holds all that applying it needs, so that what is done is what was shown.
 #[derive(Default)]
 pub struct Proposal {
-    pub actions: Vec<Action>,
+    pub actions: Vec<PlanItem>,
     /// Why a download that the plan needs cannot be had.
     pub obstacle: Option<String>,
+    pub(crate) cures: Cures,
+    /// Whether it starts the repair of every error, so that the errors which it uncovers are cured too.
+    pub(crate) mends_all: bool,
+    pub(crate) porting: Option<Porting>,
+    /// What `install` would do for the packages that are missing.
+    pub(crate) steps: Vec<Step>,
     pub(crate) offers: Vec<Offer>,
     pub(crate) searches: Vec<Search>,
     pub(crate) conda: Option<CondaOffer>,
 }
 
-pub(crate) fn installing(change: &PackageChange) -> Action {
+pub(crate) fn installing(change: &PackageChange) -> PlanItem {
     const FRAMEWORK_BYTES: u64 = 900_000_000;
     const OTHER_BYTES: u64 = 20_000_000;
     let components: Vec<_> = change.wheels().filter_map(|install| Some(nvidia_wheel(install.name())?.0)).collect();
@@ -140,33 +151,33 @@ pub(crate) fn installing(change: &PackageChange) -> Action {
         Some(_) => "PyTorch's index",
         None => "your index",
     };
-    let summary = Cure::Packages(change.clone()).describe();
+    let summary = Action::Packages(change.clone()).describe();
     let summary = if change.is_swap { format!("from {from}: {summary}") } else { summary };
-    Action { download_bytes, size_is_exact: false, licences, ..Action::local(summary) }
+    PlanItem { download_bytes, size_is_exact: false, licences, ..PlanItem::local(summary) }
 }
 
 impl Proposal {
-    pub(crate) fn of(actions: Vec<Action>) -> Self {
+    pub(crate) fn of(actions: Vec<PlanItem>) -> Self {
         Self { actions, ..Self::default() }
     }
 
     pub(crate) fn new(cures: &Cures, store: &Store) -> Self {
         let changes = || cures.packages.iter().filter(|change| change.wheels().next().is_some());
-        let mut proposal = Self::of(changes().map(installing).collect());
+        let mut proposal = Self { cures: cures.clone(), ..Self::of(changes().map(installing).collect()) };
         let refusal = changes().find_map(|change| store.can_fetch(&wheels::wanted(change)).err());
         proposal.obstacle = refusal.map(|error| error.to_string());
         for request in &cures.fetches {
             let action = match store.offer(request) {
                 Ok(offer) => {
-                    let action = Action::fetching(&offer, "and connects it through the start-up hook");
+                    let action = PlanItem::fetching(&offer, "and connects it through the start-up hook");
                     proposal.offers.push(offer);
                     action
                 }
                 Err(error) => {
                     proposal.obstacle = Some(error.to_string());
                     let download_bytes = estimated_bytes(request.components.iter().copied());
-                    Action {
-                        summary: Cure::Fetch(request.clone()).describe(),
+                    PlanItem {
+                        summary: Action::Fetch(request.clone()).describe(),
                         download_bytes,
                         size_is_exact: false,
                         licences: vec![nvidia_licence()],
@@ -176,8 +187,8 @@ impl Proposal {
             };
             proposal.actions.push(action);
         }
-        let hooks = cures.hooks.iter().map(|hook| Cure::Hook(hook.clone()).describe());
-        proposal.actions.extend(hooks.map(Action::local));
+        let hooks = cures.hooks.iter().map(|hook| Action::Hook(hook.clone()).describe());
+        proposal.actions.extend(hooks.map(PlanItem::local));
         proposal
     }
 }

@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use crate::journal::Mark;
 use crate::proof::Proof;
-use crate::{Action, LockedJournal, Proposal, RepairError, journal_root};
+use crate::{LockedJournal, PlanItem, Proposal, RepairError, journal_root};
 
 #[derive(Clone, Debug, Default)]
 pub struct Options {
@@ -63,7 +63,7 @@ pub struct RepairReport {
     pub reason: Option<String>,
     /// What was first done about an interrupted run.
     pub recovered: Option<String>,
-    pub actions: Vec<Action>,
+    pub actions: Vec<PlanItem>,
     pub proofs: Vec<Proof>,
     /// The environment as it is now.
     pub facts: Facts,
@@ -97,7 +97,7 @@ pub(crate) struct Work<'a> {
     pub python: &'a Python,
     pub journal: LockedJournal,
     /// All that the user has been shown.
-    pub actions: Vec<Action>,
+    pub actions: Vec<PlanItem>,
     pub proofs: Vec<Proof>,
 }
 
@@ -166,7 +166,7 @@ impl<'a> Fixer<'a> {
             None => format!("rolls back repair {number}, which was interrupted ({})", listed(&repair.summary)),
             Some(hindrance) => format!("leaves the interrupted repair {number} as it stands, since {hindrance}"),
         };
-        let proposal = Proposal::of(vec![Action::local(summary)]);
+        let proposal = Proposal::of(vec![PlanItem::local(summary)]);
         let is_agreed = self.dialogue.approve(&[], &proposal);
         let Some(mut locked) = locked.filter(|_| is_agreed) else {
             return Ok(RepairReport { status: Status::Planned, actions: proposal.actions, ..report });
@@ -274,7 +274,10 @@ impl Work<'_> {
         let Err(error) = store.install(offer, self.fixer.dialogue.progress()) else { return Ok(()) };
         let Some(next) = store.offer_instead(offer, &error) else { return Err(error.into()) };
         self.fixer.step(&error.to_string());
-        self.agree(&[], &Proposal::of(vec![Action::fetching(&next, &format!("since {} failed", offer.entry.source))]))?;
+        self.agree(
+            &[],
+            &Proposal::of(vec![PlanItem::fetching(&next, &format!("since {} failed", offer.entry.source))]),
+        )?;
         self.fetch_toolkit(store, &next)
     }
 }

@@ -10,7 +10,7 @@ use cudamend_core::install::Install;
 use cudamend_core::requirement::{normalised, parse_requirement};
 use cudamend_core::requirement::{range_of, satisfies};
 use cudamend_core::{Host, HostPath, LibraryName, distinct, listed};
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_inventory::facts::Python;
 use cudamend_inventory::read::packages::{Distribution, Packages, record_fields};
 use cudamend_store::Wheels;

@@ -12,8 +12,8 @@ use cudamend_packages::known;
 
 use super::swap::{self, Preferences};
 use super::{Fault, forward_driver};
+use crate::action::{Action, PackageChange};
 use crate::advice;
-use crate::cure::{Cure, PackageChange};
 
 pub fn judge(facts: &Facts, consumer: &Consumer, preferences: &Preferences) -> Vec<Fault> {
     // What follows torch is replaced with it, so torch's fault is the only one.
@@ -92,7 +92,7 @@ fn driver_too_old(facts: &Facts, consumer: &Consumer, level: Option<CudaVersion>
         facts.driver.version.as_ref().map_or("this one".to_owned(), Version::to_string)
     );
     let older_bindings = consumer.nvvm.as_ref().filter(|_| level.major >= 12).map(|_| {
-        Cure::Packages(PackageChange {
+        Action::Packages(PackageChange {
             is_swap: true,
             ..PackageChange::installing(Install::from_users_index(&format!("cuda-bindings=={}.*", level.major)))
         })

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cudamend_core::install::{Install, Source};
 use cudamend_core::{Component, CudaVersion, HostPath, LibraryName, distinct};
 
-use crate::cure::{Cure, HookCure, PackageChange};
+use crate::action::{Action, HookCure, PackageChange};
 use cudamend_core::cuda;
 use cudamend_inventory::facts::{Consumer, Facts, LibraryFile, Pin, Toolkit};
 use cudamend_plan::supply;
@@ -81,7 +81,7 @@ pub fn best<'f>(
 }
 
 /// The copies with their neighbours of the same component, since a front would take its parts from anywhere.
-pub fn preloading(facts: &Facts, consumer: &Consumer, copies: &[&LibraryFile]) -> Option<Cure> {
+pub fn preloading(facts: &Facts, consumer: &Consumer, copies: &[&LibraryFile]) -> Option<Action> {
     let is_company = |other: &&LibraryFile| {
         let with = |copy: &&LibraryFile| {
             copy.path.folder() == other.path.folder()
@@ -93,7 +93,7 @@ pub fn preloading(facts: &Facts, consumer: &Consumer, copies: &[&LibraryFile]) -
         })
     };
     let files: Vec<HostPath> = distinct(facts.copies.iter().filter(is_company).map(|copy| copy.path.clone()));
-    (!files.is_empty()).then(|| Cure::Hook(HookCure::preloading(consumer, files)))
+    (!files.is_empty()).then(|| Action::Hook(HookCure::preloading(consumer, files)))
 }
 
 /// Whether `fix` may install wheels. A lock file's next sync would remove them, and conda's packages are conda's.
@@ -103,29 +103,29 @@ pub fn may_install(facts: &Facts, package: &str) -> bool {
 }
 
 /// Reinstalls a package as it is. That holds in a locked project too.
-pub fn reinstalling(facts: &Facts, package: &str) -> Option<Cure> {
+pub fn reinstalling(facts: &Facts, package: &str) -> Option<Action> {
     let package = facts.package(package).filter(|package| !package.from_conda)?;
     let source = crate::advice::pytorch_index_of(package).map_or(Source::UsersIndex, Source::PyTorch);
     let install = Install::new(&format!("{}=={}", package.name, package.version), source)?;
-    Some(Cure::Packages(PackageChange::installing([install])))
+    Some(Action::Packages(PackageChange::installing([install])))
 }
 
 /// The same, and removes the packages that have overwritten its files.
-pub fn reinstalling_without(facts: &Facts, package: &str, remove: Vec<String>) -> Option<Cure> {
+pub fn reinstalling_without(facts: &Facts, package: &str, remove: Vec<String>) -> Option<Action> {
     reinstalling(facts, package).map(|cure| match cure {
-        Cure::Packages(change) => Cure::Packages(PackageChange { remove, ..change }),
+        Action::Packages(change) => Action::Packages(PackageChange { remove, ..change }),
         other => other,
     })
 }
 
 /// Gets libraries that the machine lacks: the wheels that the package requires, and the rest into the store.
 /// Gives nothing unless all can be had.
-pub fn obtaining(facts: &Facts, consumer: &Consumer, names: &[&LibraryName]) -> Vec<Cure> {
+pub fn obtaining(facts: &Facts, consumer: &Consumer, names: &[&LibraryName]) -> Vec<Action> {
     let required = |name: &LibraryName| {
         pin_of(consumer, name.component()).filter(|pin| pin.required && may_install(facts, &pin.package))
     };
     let install = distinct(names.iter().filter_map(|name| Install::from_users_index(&required(name)?.requirement)));
-    let mut cures = Vec::from_iter((!install.is_empty()).then(|| Cure::Packages(PackageChange::installing(install))));
+    let mut cures = Vec::from_iter((!install.is_empty()).then(|| Action::Packages(PackageChange::installing(install))));
     let rest: Vec<_> = names.iter().copied().filter(|name| required(name).is_none()).collect();
     if !rest.is_empty() {
         let Some(fetch) = fetching(facts, consumer, &rest) else { return Vec::new() };
@@ -135,7 +135,7 @@ pub fn obtaining(facts: &Facts, consumer: &Consumer, names: &[&LibraryName]) -> 
 }
 
 /// Gets libraries into the store, which leaves the environment's own packages as they are.
-pub fn fetching(facts: &Facts, consumer: &Consumer, rest: &[&LibraryName]) -> Option<Cure> {
+pub fn fetching(facts: &Facts, consumer: &Consumer, rest: &[&LibraryName]) -> Option<Action> {
     let has_name = |release: CudaVersion| {
         rest.iter().map(|name| cuda::releases_with(name)).all(|known| known.is_empty() || known.contains(&release))
     };
@@ -170,5 +170,5 @@ pub fn fetching(facts: &Facts, consumer: &Consumer, rest: &[&LibraryName]) -> Op
         }))
     };
     request.wheels = request.components.iter().map(wheel).collect::<Option<_>>().unwrap_or_default();
-    Some(Cure::Fetch(request))
+    Some(Action::Fetch(request))
 }

@@ -5,8 +5,8 @@ use cudamend_core::host::driver::{PROBE_LIMIT, Start};
 use cudamend_core::{Code, HostPath, Severity, listed};
 
 use super::{Fault, devices, evidence};
+use crate::action::{Action, HookCure};
 use crate::advice::{self, ManualStep};
-use crate::cure::{Cure, HookCure};
 use cudamend_inventory::facts::{Consumer, DriverFile, Facts};
 
 const STUB: i32 = 34;
@@ -80,9 +80,9 @@ pub fn loading(consumer: &Consumer, files: &[HostPath]) -> HookCure {
     hook
 }
 
-fn preloading(facts: &Facts, consumers: &[&Consumer]) -> Vec<Cure> {
+fn preloading(facts: &Facts, consumers: &[&Consumer]) -> Vec<Action> {
     let Some(right) = right_library(facts) else { return Vec::new() };
-    let cure = |consumer: &&Consumer| Cure::Hook(loading(consumer, std::slice::from_ref(&right.path)));
+    let cure = |consumer: &&Consumer| Action::Hook(loading(consumer, std::slice::from_ref(&right.path)));
     // An add-on imports torch before it loads anything.
     consumers.iter().filter(|consumer| !consumer.is_add_on).map(cure).collect()
 }

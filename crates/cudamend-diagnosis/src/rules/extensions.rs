@@ -7,8 +7,8 @@ use cudamend_core::{Code, Component, CudaVersion, HostPath, Os, Purpose, Version
 use cudamend_loader::Place;
 
 use super::{Fault, evidence, run_time_tools, swap};
+use crate::action::{Action, HookCure, PackageChange};
 use crate::advice;
-use crate::cure::{Cure, HookCure, PackageChange};
 use cudamend_core::cuda;
 use cudamend_core::install::Install;
 use cudamend_inventory::facts::{
@@ -78,7 +78,7 @@ impl Case<'_> {
 
     fn setuptools(&self) -> Option<Fault> {
         self.build.lacks_setuptools.then_some(())?;
-        let cure = Cure::Packages(PackageChange::installing(Install::from_users_index("setuptools")));
+        let cure = Action::Packages(PackageChange::installing(Install::from_users_index("setuptools")));
         let fault = self.fault(Code::BuildToolMissing, "torch's builder needs setuptools, which is not installed");
         Some(fault.absence(true).cured_by([cure]).by_hand([advice::installer_line(
             self.facts,
@@ -96,7 +96,7 @@ impl Case<'_> {
     fn driver_link(&self) -> Option<Fault> {
         self.build.lacks_driver_link.then_some(())?;
         let cure =
-            self.linkable_driver().map(|library| Cure::Hook(run_time_tools::linking(self.facts, self.user, library)));
+            self.linkable_driver().map(|library| Action::Hook(run_time_tools::linking(self.facts, self.user, library)));
         let fault = self.fault(Code::LibcudaLinkMissing, "the linker finds no libcuda.so").absence(true);
         Some(fault.cured_by(cure).by_hand(["add a toolkit's `lib64/stubs` to LIBRARY_PATH"]))
     }
@@ -204,7 +204,7 @@ impl Case<'_> {
         let Some(toolkit) = toolkit else {
             let may_use_wheels = self.build.builder == Builder::Own && !needs_own_gcc && facts.os() == Os::Linux;
             if let Some(hook) = may_use_wheels.then(|| self.wheels_as_toolkit(&releases)).flatten() {
-                return fault.showing("present", "nvcc, in this environment's wheels").cured_by([Cure::Hook(hook)]);
+                return fault.showing("present", "nvcc, in this environment's wheels").cured_by([Action::Hook(hook)]);
             }
             let mut components = BTreeSet::from([Component::Nvcc]);
             components.extend(
@@ -213,7 +213,7 @@ impl Case<'_> {
                     .into_iter()
                     .chain(needs_own_gcc.then_some(Component::HostCompiler)),
             );
-            let cure = supply::request(facts, &releases, components, None).map(Cure::Fetch);
+            let cure = supply::request(facts, &releases, components, None).map(Action::Fetch);
             let gcc = cuda::release(built)
                 .filter(|_| cure.is_none() && !facts.os().is_windows())
                 .map(|release| format!("; it accepts gcc up to {}", release.gcc));
@@ -228,7 +228,7 @@ impl Case<'_> {
         let by_hand = (toolkit.origin != Origin::Store).then(|| format!("set CUDA_HOME={}", toolkit.root));
         fault
             .showing("present", format!("{}  {}", listed(toolkit.release), listed(&toolkit.nvcc)))
-            .cured_by([Cure::Hook(hook)])
+            .cured_by([Action::Hook(hook)])
             .by_hand(by_hand)
     }
 
@@ -267,7 +267,7 @@ impl Case<'_> {
         Some(match self.build.other_gccs.iter().find(|gcc| gcc.version <= Some(limit)) {
             Some(gcc) => {
                 let partner = gcc.path.folder().join(gcc.path.name().replace("gcc", "g++"));
-                fault.cured_by([Cure::Hook(self.hook().set("CC", &gcc.path).set("CXX", &partner))])
+                fault.cured_by([Action::Hook(self.hook().set("CC", &gcc.path).set("CXX", &partner))])
             }
             None => self.with_toolkit(
                 fault.by_hand([advice::system_install(facts, &format!("g++-{limit}"), &format!("gcc{limit}-c++"))
@@ -293,6 +293,6 @@ impl Case<'_> {
             .iter()
             .map(|folder| (name.to_owned(), Change::Append { path: folder.clone() }))
             .collect();
-        Some(fault.cured_by([Cure::Hook(HookCure { variables, ..self.hook() })]))
+        Some(fault.cured_by([Action::Hook(HookCure { variables, ..self.hook() })]))
     }
 }

@@ -2,8 +2,8 @@
 
 use cudamend_core::{Code, Finding, Purpose, Severity, distinct};
 
+use crate::action::Action;
 use crate::advice::{self, ManualStep};
-use crate::cure::Cure;
 use cudamend_inventory::facts::{Consumer, Facts};
 
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct Fault {
     pub is_absence: bool,
     /// The packages that it breaks. Empty means all.
     pub affects: Vec<String>,
-    pub cures: Vec<Cure>,
+    pub cures: Vec<Action>,
     /// Whether another build would mend it, with no version changed but as the user has asked.
     pub(super) has_build_of_same_version: bool,
     steps: Vec<ManualStep>,
@@ -77,7 +77,7 @@ impl Fault {
         self
     }
 
-    pub(super) fn cured_by(mut self, cures: impl IntoIterator<Item = Cure>) -> Self {
+    pub(super) fn cured_by(mut self, cures: impl IntoIterator<Item = Action>) -> Self {
         self.cures.extend(cures);
         self
     }
@@ -107,16 +107,16 @@ impl Fault {
     }
 
     pub fn is_swap(&self) -> bool {
-        self.cures.iter().any(|cure| matches!(cure, Cure::Packages(change) if change.is_swap))
+        self.cures.iter().filter_map(Action::packages).any(|change| change.is_swap)
     }
 
     pub fn changes_version(&self) -> bool {
-        self.cures.iter().any(|cure| matches!(cure, Cure::Packages(change) if change.changes_version))
+        self.cures.iter().filter_map(Action::packages).any(|change| change.changes_version)
     }
 
     /// Words the remedy: the cure if `fix` can apply it, else the first step by hand, else the code's general one.
     pub(super) fn settle_remedy(&mut self, facts: &Facts) {
-        let needs_hook = self.cures.iter().any(|cure| !matches!(cure, Cure::Packages(_)));
+        let needs_hook = self.cures.iter().any(|cure| cure.packages().is_none());
         let python = facts.python.as_ref();
         if let Some(python) = python.filter(|python| needs_hook && !python.runs_hooks) {
             let step = format!(
@@ -134,8 +134,8 @@ impl Fault {
         if remedy.automatic {
             remedy.command = advice::fix_command(self.purpose);
             remedy.command.extend(changes_version.then(|| "--allow-version-change".to_owned()));
-            let local = self.cures.iter().all(|cure| matches!(cure, Cure::Hook(_)));
-            let effects = self.cures.iter().map(Cure::describe).collect::<Vec<_>>().join("; ");
+            let local = self.cures.iter().all(|cure| matches!(cure, Action::Hook(_)));
+            let effects = self.cures.iter().map(Action::describe).collect::<Vec<_>>().join("; ");
             remedy.summary =
                 format!("`{}` {effects}{}", remedy.command.join(" "), if local { " (no download)" } else { "" });
         } else if self.steps.is_empty() {

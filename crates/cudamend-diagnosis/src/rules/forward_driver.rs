@@ -6,7 +6,7 @@ use cudamend_inventory::facts::{Consumer, Facts};
 use cudamend_plan::supply;
 
 use super::{Fault, driver};
-use crate::cure::{Cure, HookCure};
+use crate::action::{Action, HookCure};
 
 /// What the libraries that can be fetched were built against.
 const LEAST_GLIBC: (u32, u32) = (2, 28);
@@ -23,7 +23,7 @@ pub fn offer(facts: &Facts, consumer: &Consumer, mut fault: Fault, suffices: imp
     fault
 }
 
-fn cures(facts: &Facts, suffices: &dyn Fn(CudaVersion) -> bool) -> Option<Vec<Cure>> {
+fn cures(facts: &Facts, suffices: &dyn Fn(CudaVersion) -> bool) -> Option<Vec<Action>> {
     let (driver, system) = (&facts.driver, &facts.system);
     let is_supported = system.driver_os(facts.os()) == Os::Linux && !system.is_jetson;
     let host = driver.version.as_ref().filter(|_| is_supported && !driver.gpus.is_empty())?;
@@ -35,9 +35,9 @@ fn cures(facts: &Facts, suffices: &dyn Fn(CudaVersion) -> bool) -> Option<Vec<Cu
         // A process has one driver library, and whichever package comes first loads it.
         let users = facts.consumers.iter().filter(|consumer| consumer.cpu_only.is_none() && !consumer.is_add_on);
         let hook = |consumer| HookCure { host_driver: Some(host.major()), ..driver::loading(consumer, &copy.files) };
-        return Some(users.map(hook).map(Cure::Hook).collect());
+        return Some(users.map(hook).map(Action::Hook).collect());
     }
     system.glibc.as_ref().is_none_or(|glibc| glibc.series() >= LEAST_GLIBC).then_some(())?;
     let releases: Vec<_> = cuda::forward_drivers().iter().rev().filter(|it| serves(it)).map(|it| it.cuda).collect();
-    Some(vec![Cure::Fetch(supply::request(facts, &releases, [Component::ForwardDriver].into(), None)?)])
+    Some(vec![Action::Fetch(supply::request(facts, &releases, [Component::ForwardDriver].into(), None)?)])
 }

@@ -7,8 +7,8 @@ use cudamend_inventory::facts::{Consumer, Facts, Toolkit};
 use cudamend_plan::supply;
 
 use super::{Fault, evidence};
+use crate::action::{Action, HookCure};
 use crate::advice;
-use crate::cure::{Cure, HookCure};
 
 /// `others` are the consumer's other faults. Where its libraries are to be fetched, the headers come with those.
 pub fn judge(facts: &Facts, consumer: &Consumer, others: &mut [Fault]) -> Option<Fault> {
@@ -26,7 +26,7 @@ pub fn judge(facts: &Facts, consumer: &Consumer, others: &mut [Fault]) -> Option
         let mut fetches = libraries
             .cures
             .iter_mut()
-            .filter_map(|cure| if let Cure::Fetch(request) = cure { Some(request) } else { None });
+            .filter_map(|cure| if let Action::Fetch(request) = cure { Some(request) } else { None });
         if let Some(request) = fetches.next().filter(|_| present.is_none()) {
             request.components.insert(Component::Cudart);
             request.wheels.clear();
@@ -43,11 +43,11 @@ pub fn judge(facts: &Facts, consumer: &Consumer, others: &mut [Fault]) -> Option
             } else {
                 hook.arrange(facts, vec![("include".to_owned(), folder)])
             };
-            Some(Cure::Hook(hook.set("CUDA_PATH", &root)))
+            Some(Action::Hook(hook.set("CUDA_PATH", &root)))
         }
         None => {
             let releases = supply::near(facts, nvrtc, |release| release.major >= 12);
-            supply::request(facts, &releases, BTreeSet::from([Component::Cudart]), None).map(Cure::Fetch)
+            supply::request(facts, &releases, BTreeSet::from([Component::Cudart]), None).map(Action::Fetch)
         }
     };
     let wheel = format!("nvidia-cuda-runtime{}=={nvrtc}.*", if nvrtc.major == 12 { "-cu12" } else { "" });

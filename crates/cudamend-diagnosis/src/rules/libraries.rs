@@ -87,7 +87,7 @@ fn other_torch(facts: &Facts, consumer: &Consumer, missing: &[&Load], others: &[
 }
 
 /// A copy on the machine for each name that has one, and a download for the rest.
-fn from_anywhere(facts: &Facts, consumer: &Consumer, names: &[&LibraryName]) -> Vec<crate::cure::Cure> {
+fn from_anywhere(facts: &Facts, consumer: &Consumer, names: &[&LibraryName]) -> Vec<crate::action::Action> {
     let found = copies::best(facts, consumer, names, |_| true);
     let rest: Vec<_> =
         names.iter().copied().filter(|name| !found.iter().any(|copy| name.is(copy.name.as_str()))).collect();

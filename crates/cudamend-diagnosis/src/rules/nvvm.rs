@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use cudamend_core::{Code, Component, CudaVersion, HostPath, LibraryName, distinct, listed};
 
 use super::{Fault, evidence, libraries};
+use crate::action::{Action, HookCure};
 use crate::advice;
-use crate::cure::{Cure, HookCure};
 use cudamend_core::cuda;
 use cudamend_inventory::facts::{Consumer, Facts, LibraryFile, Load, NvvmUse, Origin, Stage, Steering, Toolkit};
 use cudamend_plan::supply;
@@ -54,8 +54,8 @@ pub fn judge(facts: &Facts, consumer: &Consumer) -> Option<Fault> {
         .filter(|toolkit| rank(toolkit).is_some())
         .min_by_key(|toolkit| rank(toolkit));
     let cure = match toolkit {
-        Some(toolkit) => steer(facts, consumer, usage, toolkit).map(Cure::Hook),
-        None => supply::request(facts, &releases, wanted, None).map(Cure::Fetch),
+        Some(toolkit) => steer(facts, consumer, usage, toolkit).map(Action::Hook),
+        None => supply::request(facts, &releases, wanted, None).map(Action::Fetch),
     };
     let place = |toolkit: &Toolkit| {
         let whose = if toolkit.origin == Origin::OtherConda { ", another conda environment" } else { "" };

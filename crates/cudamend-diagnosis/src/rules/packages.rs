@@ -3,8 +3,8 @@
 use cudamend_core::{Code, Severity, listed};
 
 use super::{Fault, copies, shared_files};
+use crate::action::{Action, PackageChange};
 use crate::advice::{self, ManualStep};
-use crate::cure::{Cure, PackageChange};
 use cudamend_core::install::{Install, Source};
 use cudamend_core::requirement::satisfies;
 use cudamend_core::shell::Shell;
@@ -117,7 +117,7 @@ fn bad_pair(facts: &Facts, pair: &BadPair) -> Option<Fault> {
     };
     let is_pixis = facts.python.as_ref().is_some_and(|python| python.project.is_some()) && other.from_conda;
     let source = if other.from_conda { Source::Conda(install[0].clone()) } else { Source::UsersIndex };
-    let cure = (!is_pixis).then(|| Cure::Packages(PackageChange::installing(Install::new(&install[0], source))));
+    let cure = (!is_pixis).then(|| Action::Packages(PackageChange::installing(Install::new(&install[0], source))));
     Some(
         Fault::of(consumer, Code::DependencyMismatch, summary)
             .showing("because", &pair.effect)

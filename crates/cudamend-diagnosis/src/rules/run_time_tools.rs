@@ -7,8 +7,8 @@ use cudamend_core::{Code, Component, CudaVersion, HostPath, Purpose, Severity, l
 use cudamend_loader::Place;
 
 use super::{Fault, evidence};
+use crate::action::{Action, HookCure};
 use crate::advice;
-use crate::cure::{Cure, HookCure};
 use cudamend_inventory::facts::{Consumer, Facts, LauncherUse, XlaUse};
 use cudamend_inventory::replay::xla::DATA_FLAG;
 use cudamend_plan::supply;
@@ -70,9 +70,9 @@ fn xla(facts: &Facts, consumer: &Consumer, usage: &XlaUse) -> Option<Fault> {
             let path = if is_arranged { toolkit.root.clone() } else { hook.arrange(facts, files.collect()) };
             hook.variables.extend(needs_path.then(|| ("PATH".to_owned(), Change::Prepend { path: path.join("bin") })));
             hook.variables.push(("XLA_FLAGS".to_owned(), Change::Flag { flag: DATA_FLAG.to_owned(), path }));
-            Some(Cure::Hook(hook))
+            Some(Action::Hook(hook))
         }
-        None => supply::request(facts, &releases, BTreeSet::from([Component::Ptxas]), None).map(Cure::Fetch),
+        None => supply::request(facts, &releases, BTreeSet::from([Component::Ptxas]), None).map(Action::Fetch),
     };
     let step = match usage.prefers_path && dropped.is_some() {
         true => format!("put the `bin` of a toolkit of CUDA {} first on PATH", built.major),
@@ -100,8 +100,9 @@ fn c_compiler(facts: &Facts, consumer: &Consumer, usage: &LauncherUse) -> Option
     };
     let existing = facts.system.cc.as_ref().or(facts.toolkits.iter().find_map(|toolkit| toolkit.gcc.as_ref()));
     let release = facts.consumer("torch").and_then(|torch| torch.cuda).unwrap_or(CudaVersion::new(12, 4));
-    let fetch = || supply::request(facts, &[release], BTreeSet::from([Component::HostCompiler]), None).map(Cure::Fetch);
-    Some(fault.cured_by(existing.map(|gcc| Cure::Hook(HookCure::new(consumer).set("CC", gcc))).or_else(fetch)))
+    let fetch =
+        || supply::request(facts, &[release], BTreeSet::from([Component::HostCompiler]), None).map(Action::Fetch);
+    Some(fault.cured_by(existing.map(|gcc| Action::Hook(HookCure::new(consumer).set("CC", gcc))).or_else(fetch)))
 }
 
 pub fn python_headers(facts: &Facts, consumer: &Consumer) -> Option<Fault> {
@@ -134,7 +135,7 @@ fn driver_folder(facts: &Facts, consumer: &Consumer, usage: &LauncherUse) -> Opt
     let fault = Fault::of(consumer, Code::LibcudaLinkMissing, summary)
         .showing("looked", evidence::looked(&lookup.steps))
         .showing("present", driver.path.to_string());
-    Some(fault.cured_by([Cure::Hook(hook)]))
+    Some(fault.cured_by([Action::Hook(hook)]))
 }
 
 /// Lets `-lcuda` find a library, through a link of that name in a folder that only the linker searches.

@@ -8,11 +8,11 @@ use cudamend_inventory::facts::{Consumer, Facts, InstalledPackage};
 use cudamend_packages::package::Package;
 use cudamend_packages::{builds, known};
 use cudamend_plan::{Current, Hold, Impasse, InstallTool, Selection, TargetMachine, Wish};
-use cudamend_plan::{choose, commands, compilation, project_commands};
+use cudamend_plan::{choose, compilation};
 
 use super::fault::Fault;
+use crate::action::{Action, PackageChange};
 use crate::advice;
-use crate::cure::{Cure, PackageChange};
 
 /// What the user or the network has said about a swap.
 #[derive(Clone, Debug, Default)]
@@ -172,7 +172,7 @@ fn with_compilation(facts: &Facts, consumer: &Consumer, fault: Fault) -> Fault {
     // Of a package that we do not know, the name alone may lead to a stranger's.
     let newest = has_table.then(|| format!("take its newest release that fits: {}", install_line(facts, [name])));
     fault
-        .cured_by([Cure::Packages(PackageChange { changes_version, ..PackageChange::installing([install]) })])
+        .cured_by([Action::Packages(PackageChange { changes_version, ..PackageChange::installing([install]) })])
         .by_hand(newest)
 }
 
@@ -236,15 +236,17 @@ fn unmet_limits(facts: &Facts, selection: &Selection) -> impl Iterator<Item = In
 /// One line that carries a selection out, with the tool that owns the package.
 fn by_hand(facts: &Facts, consumer: &Consumer, selection: &Selection, superseded: &[String]) -> String {
     let tool = InstallTool::of(facts);
-    let lines = match facts.python.as_ref().and_then(|python| python.project) {
-        _ if is_from_conda(facts, consumer) => commands(&selection.conda_installs(), &[], &tool),
-        Some(project) => {
-            let installs: Vec<_> = selection.changes().into_iter().chain(unmet_limits(facts, selection)).collect();
-            project_commands(&installs, project, tool.shell)
+    let is_condas = is_from_conda(facts, consumer);
+    let project = facts.python.as_ref().and_then(|python| python.project).filter(|_| !is_condas);
+    let change = match project {
+        _ if is_condas => PackageChange::installing(selection.conda_installs()),
+        Some(_) => PackageChange::installing(selection.changes().into_iter().chain(unmet_limits(facts, selection))),
+        None => {
+            let remove = [superseded, &selection.to_remove_first()].concat();
+            PackageChange { remove, ..PackageChange::installing(selection.installs()) }
         }
-        None => commands(&selection.installs(), &[superseded, &selection.to_remove_first()].concat(), &tool),
     };
-    tool.in_one_line(&lines)
+    tool.in_one_line(&change.lines(&tool, project))
 }
 
 fn with_selection(
@@ -281,5 +283,5 @@ fn with_selection(
     };
     let add_ons = if consumer.name == "torch" { add_ons(facts) } else { Vec::new() };
     let change = PackageChange { install: [install, add_ons].concat(), remove, is_swap, changes_version };
-    fault.cured_by([Cure::Packages(change)]).by_hand([line])
+    fault.cured_by([Action::Packages(change)]).by_hand([line])
 }

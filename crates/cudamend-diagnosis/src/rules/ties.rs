@@ -7,7 +7,7 @@ use cudamend_plan::Wish;
 
 use super::Fault;
 use super::swap::{self, Preferences};
-use crate::cure::Cure;
+use crate::action::Action;
 
 /// Whether it is a whole program that pins the torch under it, so that torch is the one to move.
 fn is_stack(consumer: &Consumer) -> bool {
@@ -59,7 +59,7 @@ fn moving_torch(facts: &Facts, torch: &Consumer, wanted: &str, fault: Fault, pre
     let mut fault = swap::with_another_build(facts, torch, fault, &preferences);
     // It was the stack that named the version, and not the user.
     for cure in &mut fault.cures {
-        if let Cure::Packages(change) = cure {
+        if let Action::Packages(change) = cure {
             change.changes_version = true;
         }
     }

@@ -4,7 +4,7 @@ use cudamend_core::formats::hook::Change;
 use cudamend_core::{Code, Severity};
 
 use super::{Fault, evidence};
-use crate::cure::{Cure, HookCure};
+use crate::action::{Action, HookCure};
 use cudamend_inventory::facts::{BadVariable, Consumer, Facts};
 
 pub fn judge(facts: &Facts, consumer: &Consumer, others: &[Fault]) -> Vec<Fault> {
@@ -25,7 +25,7 @@ pub fn judge(facts: &Facts, consumer: &Consumer, others: &[Fault]) -> Vec<Fault>
             evidence::origin_of(facts, &bad.name, None).map(|origin| format!(" ({origin})")).unwrap_or_default();
         let fault = Fault::of(consumer, Code::EnvVarWrong, format!("{} {}", bad.name, bad.problem))
             .showing("setting", evidence::variable(facts, &bad.name))
-            .cured_by([Cure::Hook(hook)])
+            .cured_by([Action::Hook(hook)])
             .by_hand([format!("correct or unset {}{place}", bad.name)]);
         match bad.breaks {
             Some(purpose) => fault.only_for(purpose),

@@ -3,8 +3,8 @@
 use cudamend_core::{Code, Component, Severity, Version, listed};
 
 use super::{Fault, copies, evidence, swap};
+use crate::action::{Action, HookCure};
 use crate::advice;
-use crate::cure::{Cure, HookCure};
 use cudamend_core::cuda;
 use cudamend_inventory::facts::{Consumer, Facts, Lack, LibraryFile, Load, Stage};
 use cudamend_inventory::replay::is_torch_symbol;
@@ -236,6 +236,6 @@ fn system_runtime(facts: &Facts, consumer: &Consumer, lack: &Lack) -> Fault {
     .showing("needed", format!("{}, by {}", lack.what.symbol, lack.what.requester))
     .showing_each("loaded", lack.provider.iter().map(ToString::to_string))
     .showing_each("hidden", newer.map(ToString::to_string))
-    .cured_by(newer.map(|newer| Cure::Hook(HookCure::preloading(consumer, vec![newer.clone()]))))
+    .cured_by(newer.map(|newer| Action::Hook(HookCure::preloading(consumer, vec![newer.clone()]))))
     .by_hand([step])
 }

@@ -5,7 +5,7 @@ mod script;
 mod versions;
 
 use cudamend_core::{Os, Remedy, Version};
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::Action;
 
 use self::book::{BOOK, Chapter, Cure, Way};
 use self::script::Script;
@@ -25,7 +25,7 @@ pub struct Advice {
     pub lines: Vec<String>,
     pub notes: Vec<String>,
     /// What the lines do, where that is only to change packages, so that `fix` can do the same under its journal.
-    pub change: Option<PackageChange>,
+    pub action: Option<Action>,
 }
 
 impl Advice {
@@ -149,11 +149,11 @@ impl Case<'_> {
     fn write(&self, way: &Way, known: &Known) -> Option<Advice> {
         let os = self.situation.os.or(way.on);
         let known = Known { os: os.unwrap_or(known.os), ..known.clone() };
-        let (lines, mut notes, change) = Script::new(self.situation, os, &known, &self.excerpt.text).write(&way.run)?;
+        let (lines, mut notes, action) = Script::new(self.situation, os, &known, &self.excerpt.text).write(&way.run)?;
         notes.extend(known.fill(&way.note).filter(|note| !note.is_empty()));
         let system = way.on.filter(|_| self.situation.os.is_none());
         let system = system.map_or("", |os: Os| os.pick("on Linux, ", "on Windows, "));
-        Some(Advice { text: format!("{system}{}", known.fill(&way.say)?), lines, notes, change })
+        Some(Advice { text: format!("{system}{}", known.fill(&way.say)?), lines, notes, action })
     }
 
     fn holds(&self, conditions: &[String], known: &Known) -> bool {

@@ -5,9 +5,9 @@
 use cudamend_core::install::Install;
 use cudamend_core::shell::Shell;
 use cudamend_core::{LibraryName, Os, cuda, distinct};
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::{Action, PackageChange};
 use cudamend_inventory::facts::Project;
-use cudamend_plan::{CondaTarget, InstallTool, Program, Switch, commands, project_commands};
+use cudamend_plan::{CondaTarget, InstallTool, Program, Switch};
 
 use super::versions::{Asked, Chosen};
 use crate::interpreter::{Interpreter, Kind};
@@ -32,7 +32,7 @@ pub struct Script<'a> {
     /// The lines that differ there, where the log does not say which shell of Windows is in use.
     in_powershell: Vec<String>,
     /// One for each template that only changes packages.
-    changes: Vec<PackageChange>,
+    actions: Vec<Action>,
 }
 
 /// Splits at spaces, except inside double quotes.
@@ -74,12 +74,12 @@ impl<'a> Script<'a> {
             lines: Vec::new(),
             notes: Vec::new(),
             in_powershell: Vec::new(),
-            changes: Vec::new(),
+            actions: Vec::new(),
         }
     }
 
-    /// The lines, what to know of them, and the change that they make; `None` if one cannot be written.
-    pub fn write(mut self, templates: &[String]) -> Option<(Vec<String>, Vec<String>, Option<PackageChange>)> {
+    /// The lines, what to know of them, and the action that they carry out; `None` if one cannot be written.
+    pub fn write(mut self, templates: &[String]) -> Option<(Vec<String>, Vec<String>, Option<Action>)> {
         for template in templates {
             self.add(&self.known.choose(template))?;
         }
@@ -92,7 +92,7 @@ impl<'a> Script<'a> {
         }
         // Inside quotes a shell leaves `~` as it is.
         let lines = self.lines.iter().map(|line| line.replace("'~/", "~/'")).collect();
-        Some((lines, distinct(self.notes), self.changes.pop().filter(|_| templates.len() == 1)))
+        Some((lines, distinct(self.notes), self.actions.pop().filter(|_| templates.len() == 1)))
     }
 
     fn add(&mut self, line: &str) -> Option<()> {
@@ -156,9 +156,10 @@ impl<'a> Script<'a> {
             return self.notes.push(note.to_owned());
         }
         let plain = arguments.iter().map(|argument| Install::from_users_index(argument)).collect::<Option<Vec<_>>>();
-        self.changes.extend(plain.clone().map(PackageChange::installing));
-        if let Some((project, installs)) = self.situation.project.zip(plain) {
-            return self.lines.extend(project_commands(&installs, project, self.tool.shell));
+        let change = plain.map(PackageChange::installing);
+        self.actions.extend(change.clone().map(Action::Packages));
+        if let Some(change) = change.filter(|_| self.situation.project.is_some()) {
+            return self.lines.extend(change.lines(&self.tool, self.situation.project));
         }
         if self.situation.project == Some(Project::Uv) {
             self.notes.push("Start the program with `uv run --no-sync`, or the next run undoes this.".to_owned());
@@ -195,27 +196,25 @@ impl<'a> Script<'a> {
             _ => asked.any()?,
         };
         self.notes.extend(note);
-        self.changes.push(PackageChange {
-            install: installs.clone(),
-            remove: remove.clone(),
-            is_swap: true,
-            changes_version: true,
-        });
+        let mut change = PackageChange { install: installs, remove, is_swap: true, changes_version: true };
+        self.actions.push(Action::Packages(change.clone()));
         if asked
             .option("python")
             .is_some_and(|wanted| self.situation.python.as_ref().is_some_and(|own| own.to_string() != wanted))
         {
+            // A new environment has nothing to remove.
+            change.remove.clear();
             self.tool = InstallTool::new(self.tool.program, None, self.tool.shell);
-            self.lines.extend(commands(&installs, &[], &self.tool));
-        } else if let Some(project) = self.situation.project {
-            self.lines.extend(project_commands(&installs, project, self.tool.shell));
+            self.lines.extend(change.lines(&self.tool, None));
+        } else if self.situation.project.is_some() {
+            self.lines.extend(change.lines(&self.tool, self.situation.project));
             self.notes
                 .push("That changes pyproject.toml; a plain install would be undone by the next sync.".to_owned());
         } else if is_upgrade {
-            let requirements: Vec<_> = installs.iter().map(Install::to_string).collect();
+            let requirements: Vec<_> = change.install.iter().map(Install::to_string).collect();
             self.installer_line(self.tool.install(&[Switch::Upgrade], &requirements));
         } else {
-            commands(&installs, &remove, &self.tool).into_iter().for_each(|line| self.installer_line(line));
+            change.lines(&self.tool, None).into_iter().for_each(|line| self.installer_line(line));
         }
         Some(())
     }

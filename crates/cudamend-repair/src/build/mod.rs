@@ -29,7 +29,7 @@ use crate::proof::Proof;
 use crate::recipe::Recipe;
 use crate::session::Work;
 use crate::site::Site;
-use crate::{Action, RepairError, activation};
+use crate::{PlanItem, RepairError, activation};
 
 /// One core's time for a file that includes torch's headers, where a package's folder does not say.
 const SECONDS_A_FILE: u64 = 45;
@@ -99,7 +99,7 @@ impl Build {
         self.recipe.files.unwrap_or(self.source.cuda_files + self.source.other_files)
     }
 
-    pub fn actions(&self, gpus: &[Capability]) -> Vec<Action> {
+    pub fn actions(&self, gpus: &[Capability]) -> Vec<PlanItem> {
         let seconds = self.recipe.seconds.unwrap_or(SECONDS_A_FILE);
         let (files, jobs) = (self.files(), self.jobs);
         let seconds = seconds * files.div_ceil(jobs) as u64;
@@ -113,11 +113,11 @@ impl Build {
             ),
             false => format!("builds {}, which has no CUDA code", self.title),
         };
-        let fetching = self.toolkit.iter().map(|offer| Action::fetching(offer, "for the build"));
-        let porting = |line| Action::local(format!("ports the build's own copy, with {line}"));
+        let fetching = self.toolkit.iter().map(|offer| PlanItem::fetching(offer, "for the build"));
+        let porting = |line| PlanItem::local(format!("ports the build's own copy, with {line}"));
         fetching
             .chain(self.ported.summary.iter().map(porting))
-            .chain([Action { build_seconds: self.source.has_cuda().then_some(seconds), ..Action::local(summary) }])
+            .chain([PlanItem { build_seconds: self.source.has_cuda().then_some(seconds), ..PlanItem::local(summary) }])
             .collect()
     }
 
@@ -194,7 +194,7 @@ impl Build {
                 }
                 Readiness::Lacks(request) => {
                     let offer = site.store.offer(&request)?;
-                    work.agree(&[], &crate::Proposal::of(vec![Action::fetching(&offer, "for the build")]))?;
+                    work.agree(&[], &crate::Proposal::of(vec![PlanItem::fetching(&offer, "for the build")]))?;
                     self.toolkit = Some(offer);
                     fetched.push(request);
                 }

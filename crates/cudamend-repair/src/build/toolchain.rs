@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cudamend_core::formats::hook::Change;
 use cudamend_core::formats::store::ToolkitRequest;
 use cudamend_core::{Component, CudaVersion, Host, HostPath, Purpose, Variables, listed};
-use cudamend_diagnosis::cure::Cure;
+use cudamend_diagnosis::action::Action;
 use cudamend_diagnosis::rules::{Fault, judge};
 use cudamend_inventory::facts::{Compiler, CompilerKind, Facts, Toolkit};
 use cudamend_plan::supply;
@@ -48,14 +48,14 @@ fn for_torch(fixer: &Fixer, known: &Facts, purpose: Purpose) -> Result<Readiness
             fault.finding.is_error()
                 && fault.purpose >= Purpose::Build
                 && fault.finding.package.as_deref() == Some("torch")
-                && !matches!(fault.cures[..], [Cure::Packages(_)])
+                && !matches!(fault.cures[..], [Action::Packages(_)])
         };
         let Some(fault) = faults.iter().find(is_in_the_way) else {
             return with_standard(fixer.host, &facts, variables);
         };
         match fault.cures.first() {
-            Some(Cure::Fetch(request)) => return Ok(Readiness::Lacks(request.clone())),
-            Some(Cure::Hook(hook)) => hook.variables.iter().for_each(|(name, change)| match change {
+            Some(Action::Fetch(request)) => return Ok(Readiness::Lacks(request.clone())),
+            Some(Action::Hook(hook)) => hook.variables.iter().for_each(|(name, change)| match change {
                 Change::Set { path } => variables.set(name, path.as_os_str()),
                 Change::Prepend { path } | Change::Append { path } => variables.add_to_list(name, path, false),
                 Change::Unset | Change::Flag { .. } => variables.remove(name),

@@ -6,7 +6,7 @@ use std::path::Path;
 use cudamend_core::formats::Format;
 use cudamend_core::formats::hook::{self, Change, Entry, Settings, StandIn, Variable};
 use cudamend_core::{Host, HostPath, LibraryName, distinct};
-use cudamend_diagnosis::cure::HookCure;
+use cudamend_diagnosis::action::HookCure;
 use cudamend_inventory::facts::Python;
 use cudamend_inventory::read::hook::hook_settings;
 

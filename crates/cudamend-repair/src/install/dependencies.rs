@@ -4,7 +4,7 @@ use std::path::Path;
 
 use cudamend_core::listed;
 use cudamend_core::requirement::parse_requirement;
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_inventory::read::packages::Packages;
 use cudamend_plan::Current;
 use cudamend_store::{Pin, Resolution, Sources, StoreError, Wheels};
@@ -16,7 +16,7 @@ use crate::journal::package_folders;
 use crate::needs::{is_cuda, meets};
 use crate::recipe::Recipe;
 use crate::session::Work;
-use crate::{Action, Proposal, RepairError};
+use crate::{PlanItem, Proposal, RepairError};
 
 pub enum Needed {
     Pins(Vec<Pin>),
@@ -191,7 +191,7 @@ impl Site<'_> {
     }
 
     /// Says what would be fetched. `None` if that is nothing.
-    pub(super) fn describe_needed(&self, needed: &Needed, start: &str) -> Option<Action> {
+    pub(super) fn describe_needed(&self, needed: &Needed, start: &str) -> Option<PlanItem> {
         let (summary, size) = match needed {
             Needed::Pins(pins) if pins.is_empty() => return None,
             Needed::Pins(pins) => {
@@ -206,9 +206,9 @@ impl Site<'_> {
             ),
         };
         let licences = matches!(needed, Needed::Pins(pins) if pins.iter().any(|pin| pin.name.starts_with("nvidia-")));
-        Some(Action {
+        Some(PlanItem {
             licences: Vec::from_iter(licences.then(cudamend_store::nvidia_licence)),
-            ..Action::downloading(summary, size)
+            ..PlanItem::downloading(summary, size)
         })
     }
 
@@ -216,11 +216,11 @@ impl Site<'_> {
         if self.fixer.options.offline { Some(0) } else { self.store.size_of_pins(&self.installer, wheels) }
     }
 
-    pub(super) fn describe_ordinary(&mut self, requirements: &[Requirement]) -> Result<Action, RepairError> {
+    pub(super) fn describe_ordinary(&mut self, requirements: &[Requirement]) -> Result<PlanItem, RepairError> {
         let needed = self.resolve(requirements, self.with_dependencies)?;
         Ok(self
             .describe_needed(&needed, "installs")
-            .unwrap_or_else(|| Action::local(format!("keeps {}", listed(requirements)))))
+            .unwrap_or_else(|| PlanItem::local(format!("keeps {}", listed(requirements)))))
     }
 
     pub(super) fn stage_pins(&self, pins: &[Pin], prefix: &Path) -> Result<std::path::PathBuf, RepairError> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use cudamend_core::{Code, Component, Host, HostPath, LibraryName, cuda};
-use cudamend_diagnosis::cure::Cure;
+use cudamend_diagnosis::action::Action;
 use cudamend_diagnosis::rules::{Fault, judge};
 use cudamend_inventory::facts::{Consumer, Facts};
 use cudamend_inventory::read::packages::{Distribution, Packages};
@@ -92,7 +92,9 @@ fn by_the_rules(faults: &[Fault], consumer: &Consumer) -> Option<(String, bool)>
         Code::ExtensionMismatch | Code::ArchUnsupported | Code::PtxTooNew | Code::DriverTooOld | Code::CpuOnlyBuild => {
             true
         }
-        _ => fault.cures.is_empty() || fault.cures.iter().any(|cure| matches!(cure, Cure::Packages(it) if it.is_swap)),
+        _ => {
+            fault.cures.is_empty() || fault.cures.iter().any(|cure| matches!(cure, Action::Packages(it) if it.is_swap))
+        }
     };
     let own = faults
         .iter()

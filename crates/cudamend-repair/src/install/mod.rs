@@ -12,9 +12,9 @@ mod wanted;
 use std::path::PathBuf;
 
 use cudamend_core::listed;
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_diagnosis::rules::Fault;
-use cudamend_inventory::facts::{Project, Python};
+use cudamend_inventory::facts::Project;
 use pep508_rs::Requirement;
 
 pub use self::provenance::{Provenance, record_origin};
@@ -24,7 +24,7 @@ pub use self::wanted::Wanted;
 use crate::proposal::installing;
 use crate::session::{Objection, Work, errors};
 use crate::site::Site;
-use crate::{Action, Fixer, Proposal, RepairError, RepairReport, Status, aftercare};
+use crate::{Fixer, PlanItem, Proposal, RepairError, RepairReport, Status, aftercare};
 
 #[derive(Clone, Debug, Default)]
 pub struct InstallRequest {
@@ -34,18 +34,18 @@ pub struct InstallRequest {
     pub wheel_dir: Option<PathBuf>,
 }
 
-enum Step {
+pub(crate) enum Step {
     /// A framework, with all that comes and goes with it.
     Framework(PackageChange),
     /// Packages that the user's index has wheels of, resolved together.
-    Ordinary(Vec<Requirement>, Action),
+    Ordinary(Vec<Requirement>, PlanItem),
     Search(Box<Search>),
     /// What can be planned only once the framework is in place.
     Later(Vec<Wanted>),
 }
 
 impl Step {
-    fn actions(&self) -> Vec<Action> {
+    fn actions(&self) -> Vec<PlanItem> {
         match self {
             Self::Framework(change) => vec![installing(change)],
             Self::Ordinary(_, action) => vec![action.clone()],
@@ -53,14 +53,14 @@ impl Step {
             Self::Later(wanted) => {
                 let summary =
                     format!("then installs {}, and first shows where from", listed(wanted.iter().map(Wanted::title)));
-                vec![Action { size_is_exact: false, ..Action::local(summary) }]
+                vec![PlanItem { size_is_exact: false, ..PlanItem::local(summary) }]
             }
         }
     }
 }
 
-fn proposal_of(steps: &[Step]) -> Proposal {
-    Proposal::of(steps.iter().flat_map(Step::actions).collect())
+pub(crate) fn proposal_of(steps: Vec<Step>) -> Proposal {
+    Proposal { actions: steps.iter().flat_map(Step::actions).collect(), steps, ..Proposal::default() }
 }
 
 impl Fixer<'_> {
@@ -82,10 +82,12 @@ impl Fixer<'_> {
             Err(error) => return Err(error),
             Ok(steps) if steps.is_empty() => RepairReport { status: Status::Healthy, ..report },
             Ok(steps) => {
-                let proposal = proposal_of(&steps);
+                let proposal = proposal_of(steps);
                 report.actions.clone_from(&proposal.actions);
                 match self.dialogue.approve(&[], &proposal) && !self.options.dry_run {
-                    true => self.transact(&python, report, |work, before| site.carry_out(work, before, steps))?,
+                    true => {
+                        self.transact(&python, report, |work, before| site.carry_out(work, before, proposal.steps))?
+                    }
                     false => RepairReport { status: Status::Planned, ..report },
                 }
             }
@@ -100,23 +102,6 @@ impl Fixer<'_> {
                 .is_none_or(|it| it.is_some_and(|it| concerned.contains(&it.package) || concerned.contains(&it.name)))
         });
         Ok(report)
-    }
-}
-
-/// What `install` would do for some packages, as one step of a longer repair.
-pub(crate) struct Installation(Vec<Step>);
-
-impl Installation {
-    pub fn plan(fixer: &Fixer, python: &Python, now: &RepairReport, wanted: &[Wanted]) -> Result<Self, RepairError> {
-        Site::new(fixer, python, now)?.plan(wanted).map(Self)
-    }
-
-    pub fn proposal(&self) -> Proposal {
-        proposal_of(&self.0)
-    }
-
-    pub fn run(self, work: &mut Work, now: &RepairReport) -> Result<(), RepairError> {
-        Site::new(work.fixer, work.python, now)?.run(work, self.0)
     }
 }
 
@@ -158,7 +143,7 @@ impl Site<'_> {
         Ok(RepairReport { status: Status::Repaired, next_steps, ..now })
     }
 
-    fn run(&mut self, work: &mut Work, steps: Vec<Step>) -> Result<(), RepairError> {
+    pub(crate) fn run(&mut self, work: &mut Work, steps: Vec<Step>) -> Result<(), RepairError> {
         for step in steps {
             match step {
                 Step::Framework(change) => {
@@ -175,11 +160,11 @@ impl Site<'_> {
     }
 
     fn plan_and_run(&mut self, work: &mut Work, wanted: &[Wanted]) -> Result<(), RepairError> {
-        let steps = self.plan(wanted)?;
-        if !steps.is_empty() {
-            work.agree(&[], &proposal_of(&steps))?;
+        let proposal = proposal_of(self.plan(wanted)?);
+        if !proposal.steps.is_empty() {
+            work.agree(&[], &proposal)?;
         }
-        self.run(work, steps)
+        self.run(work, proposal.steps)
     }
 
     /// After a swap of torch, replaces each add-on of the change that no longer fits.

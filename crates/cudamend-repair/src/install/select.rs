@@ -3,7 +3,7 @@
 use cudamend_core::install::{Install, Source};
 use cudamend_core::requirement::{parse_requirement, range_of};
 use cudamend_core::{Os, Purpose, listed};
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_diagnosis::rules::swap;
 use cudamend_inventory::facts::PythonKind;
 use cudamend_packages::known;
@@ -73,7 +73,7 @@ impl Site<'_> {
             && !self.is_broken(name)
     }
 
-    pub(super) fn plan(&mut self, wanted: &[Wanted]) -> Result<Vec<Step>, RepairError> {
+    pub(crate) fn plan(&mut self, wanted: &[Wanted]) -> Result<Vec<Step>, RepairError> {
         let (mut chosen, mut others, mut direct) = (Vec::new(), Vec::new(), Vec::new());
         for one in cudamend_core::distinct(wanted) {
             match one {

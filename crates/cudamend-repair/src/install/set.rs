@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use cudamend_core::install::Install;
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::{Consumer, Facts, Python};
 use cudamend_inventory::read::packages::Packages;

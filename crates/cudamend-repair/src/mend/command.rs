@@ -112,7 +112,7 @@ impl Fixer<'_> {
         let Some(planned) = first.next_cure(|stage, candidate| planner.plan(stage, candidate))? else {
             return Ok(failing(first, Status::Declined, now));
         };
-        let (_, proposal) = &planned.change;
+        let proposal = &planned.change;
         if !self.dialogue.approve(&[], proposal) || self.options.dry_run {
             return Ok(failing(first, Status::Planned, RepairReport { actions: proposal.actions.clone(), ..now }));
         }

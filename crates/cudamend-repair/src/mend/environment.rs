@@ -2,7 +2,7 @@
 
 use cudamend_diagnosis::rules::Fault;
 
-use super::plan::{Change, Planner};
+use super::plan::Planner;
 use super::{Candidate, Failed, Mender, Planned, Search, Stage};
 use crate::session::{Checkpoint, Work, errors};
 use crate::{Proposal, RepairError, RepairReport};
@@ -20,25 +20,23 @@ pub(super) struct EnvironmentMender<'w, 'a> {
 }
 
 impl Mender for EnvironmentMender<'_, '_> {
-    type Change = (Change, Proposal);
+    type Change = Proposal;
     type Checkpoint = (Checkpoint, RepairReport);
 
-    fn plan(&mut self, stage: &mut Stage, candidate: &Candidate) -> Result<Option<Planned<Self::Change>>, RepairError> {
+    fn plan(&mut self, stage: &mut Stage, candidate: &Candidate) -> Result<Option<Planned<Proposal>>, RepairError> {
         Planner { fixer: self.work.fixer, python: self.work.python, now: &self.now }.plan(stage, candidate)
     }
 
     /// Makes a change, and mends what it does to CUDA.
-    fn apply(&mut self, (change, proposal): Self::Change) -> Result<(), RepairError> {
+    fn apply(&mut self, proposal: Proposal) -> Result<(), RepairError> {
         let (work, before) = (&mut *self.work, &self.now);
         match std::mem::take(&mut self.is_agreed) {
             true => work.actions.extend(proposal.actions.iter().cloned()),
             false => work.agree(&[], &proposal)?,
         }
-        match change {
-            Change::Packages(cures) => work.download(before, &cures, proposal)?,
-            Change::Diagnosed(cures) => drop(work.cure_all(Some((cures, proposal)), &|_| true)?),
-            Change::Install(installation) => installation.run(work, before)?,
-            Change::Port(porting) => work.port(&porting)?,
+        match proposal.mends_all {
+            true => drop(work.cure_all(Some(proposal), &|_| true)?),
+            false => work.carry_out(before, proposal)?,
         }
         let is_new = |fault: &Fault| {
             errors(&before.faults).all(|old| (old.code, &old.package) != (fault.finding.code, &fault.finding.package))

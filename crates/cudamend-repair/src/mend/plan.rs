@@ -2,28 +2,20 @@
 
 use cudamend_core::install::Install;
 use cudamend_core::{Host, listed};
-use cudamend_diagnosis::cure::PackageChange;
+use cudamend_diagnosis::action::PackageChange;
 use cudamend_diagnosis::rules::{Preferences, swap};
 use cudamend_drift::{Installed, Move};
 use cudamend_inventory::facts::Python;
 use cudamend_packages::known;
-use cudamend_plan::{Hold, InstallTool, Wish, project_commands};
+use cudamend_plan::{Hold, InstallTool, Wish};
 use pep508_rs::{Requirement, VersionOrUrl};
 
 use super::{Candidate, Planned, Stage, in_words};
-use crate::install::{Installation, Wanted};
+use crate::install::{Wanted, proposal_of};
 use crate::port::Porting;
 use crate::proposal::Cures;
-use crate::{Action, Fixer, Proposal, RepairError, RepairReport, wheels};
-
-pub enum Change {
-    Packages(Cures),
-    Diagnosed(Cures),
-    Port(Porting),
-    Install(Installation),
-}
-
-type Ready = Planned<(Change, Proposal)>;
+use crate::site::Site;
+use crate::{Fixer, PlanItem, Proposal, RepairError, RepairReport, wheels};
 
 pub(super) struct Planner<'a> {
     pub fixer: &'a Fixer<'a>,
@@ -45,32 +37,32 @@ fn needs_install(requirement: &Requirement, installed: &Installed) -> bool {
 }
 
 impl Planner<'_> {
-    pub fn plan(&self, stage: &mut Stage, candidate: &Candidate) -> Result<Option<Ready>, RepairError> {
+    pub fn plan(&self, stage: &mut Stage, candidate: &Candidate) -> Result<Option<Planned<Proposal>>, RepairError> {
         let planned = match candidate {
             Candidate::Move(wanted) => Some(self.plan_move(stage, wanted)?),
             Candidate::Diagnosed => self.plan_diagnosed(stage)?,
             Candidate::Port => self.plan_port(stage)?,
             Candidate::Follow { .. } => None,
         };
-        planned.as_ref().and_then(|it| it.change.1.obstacle.clone()).map_or(Ok(planned), declined)
+        planned.as_ref().and_then(|it| it.change.obstacle.clone()).map_or(Ok(planned), declined)
     }
 
     fn installed(&self) -> Result<Installed<'_>, RepairError> {
         Installed::read(self.fixer.host, &self.python.executable).or_else(|error| declined(error.to_string()))
     }
 
-    fn plan_diagnosed(&self, stage: &Stage) -> Result<Option<Ready>, RepairError> {
+    fn plan_diagnosed(&self, stage: &Stage) -> Result<Option<Planned<Proposal>>, RepairError> {
         let (now, cures) = self.fixer.cures(self.fixer.diagnose()?, &|_| true)?;
         if cures.is_empty() {
             return Ok(None);
         }
-        let proposal = self.fixer.propose(&now, self.python, &cures)?;
-        let name = format!("the repair of {}", listed(cures.mends.iter().map(String::as_str).chain(["CUDA"]).take(1)));
+        let change = Proposal { mends_all: true, ..self.fixer.propose(&now, self.python, &cures)? };
+        let name = format!("the repair of {}", cures.mends.first().map_or("CUDA", String::as_str));
         let is_new = stage.path.last().is_none_or(|(last, _)| *last != name);
-        Ok(is_new.then(|| Planned { name, change: (Change::Diagnosed(cures), proposal), limits: Vec::new() }))
+        Ok(is_new.then(|| Planned { name, change, limits: Vec::new() }))
     }
 
-    fn plan_port(&self, stage: &Stage) -> Result<Option<Ready>, RepairError> {
+    fn plan_port(&self, stage: &Stage) -> Result<Option<Planned<Proposal>>, RepairError> {
         let (host, installed) = (self.fixer.host, self.installed()?);
         for frame in stage.failure.iter().flat_map(|failure| failure.frames()).rev() {
             let file = host.absolute(frame.file.as_ref());
@@ -79,31 +71,26 @@ impl Planner<'_> {
             let project = editable.chain([&*here]).filter(|folder| file.starts_with(folder)).max().or(file.parent());
             let line = (frame.line > 0).then_some(frame.line as usize);
             if let Some(porting) = Porting::for_failure(host, self.python, &file, line, project)? {
-                let (name, proposal) = (
-                    format!("the edit that {}", porting.summary()),
-                    Proposal::of(vec![Action::local(porting.summary())]),
-                );
-                return Ok(Some(Planned { name, change: (Change::Port(porting), proposal), limits: Vec::new() }));
+                let (name, item) = (format!("the edit that {}", porting.summary()), PlanItem::local(porting.summary()));
+                let change = Proposal { porting: Some(porting), ..Proposal::of(vec![item]) };
+                return Ok(Some(Planned { name, change, limits: Vec::new() }));
             }
         }
         Ok(None)
     }
 
-    fn plan_move(&self, stage: &mut Stage, wanted: &Move) -> Result<Ready, RepairError> {
+    fn plan_move(&self, stage: &mut Stage, wanted: &Move) -> Result<Planned<Proposal>, RepairError> {
         let installed = self.installed()?;
         self.fixer.step(&format!("resolving {}", in_words(&wanted.requirements)));
-        let (change, mut proposal) = if wanted.requirements.iter().any(|it| needs_install(it, &installed)) {
+        let mut proposal = if wanted.requirements.iter().any(|it| needs_install(it, &installed)) {
             self.install(wanted)?
-        } else if let Some((cures, proposal)) = self.swap(stage, wanted)? {
-            (Change::Packages(cures), proposal)
+        } else if let Some(proposal) = self.swap(stage, wanted)? {
+            proposal
         } else {
-            let (cures, proposal) = self.move_packages(stage, wanted, &installed)?;
-            (Change::Packages(cures), proposal)
+            self.move_packages(stage, wanted, &installed)?
         };
-        let moves_a_version = |cures: &Cures| {
-            cures.packages.iter().flat_map(|it| &it.install).any(|install| installed.get(install.name()).is_some())
-        };
-        if !self.fixer.options.allow_version_change && matches!(&change, Change::Packages(it) if moves_a_version(it)) {
+        let mut installs = proposal.cures.packages.iter().flat_map(|change| &change.install);
+        if !self.fixer.options.allow_version_change && installs.any(|it| installed.get(it.name()).is_some()) {
             stage.next_steps.push("run the same command with --allow-version-change".to_owned());
             return declined(format!(
                 "it {}, which needs --allow-version-change",
@@ -113,24 +100,18 @@ impl Planner<'_> {
         if let Some(first) = proposal.actions.first_mut() {
             first.summary = format!("{}, since {}", first.summary, wanted.reason);
         }
-        Ok(Planned {
-            name: in_words(&wanted.requirements),
-            change: (change, proposal),
-            limits: wanted.requirements.clone(),
-        })
+        Ok(Planned { name: in_words(&wanted.requirements), change: proposal, limits: wanted.requirements.clone() })
     }
 
-    fn install(&self, wanted: &Move) -> Result<(Change, Proposal), RepairError> {
+    fn install(&self, wanted: &Move) -> Result<Proposal, RepairError> {
         let parse = |it: &Requirement| Wanted::parse(self.fixer.host, &it.to_string());
         let packages: Result<Vec<_>, _> = wanted.requirements.iter().map(parse).collect();
         let packages = packages.or_else(|error| declined(error.to_string()))?;
-        let installation = Installation::plan(self.fixer, self.python, self.now, &packages)?;
-        let proposal = installation.proposal();
-        Ok((Change::Install(installation), proposal))
+        Site::new(self.fixer, self.python, self.now)?.plan(&packages).map(proposal_of)
     }
 
     /// The change for a move of a framework, whose build `choose` picks for the GPU. `None` for other moves.
-    fn swap(&self, stage: &Stage, wanted: &Move) -> Result<Option<(Cures, Proposal)>, RepairError> {
+    fn swap(&self, stage: &Stage, wanted: &Move) -> Result<Option<Proposal>, RepairError> {
         let framework_of = |requirement: &Requirement| {
             let package = known::package(requirement.name.as_ref())?;
             if package.is_companion() { Some("torch") } else { package.is_framework().then_some(package.name) }
@@ -149,18 +130,13 @@ impl Planner<'_> {
                 return declined(fault.finding.remedy.summary);
             }
             if self.fixer.reaches_pytorch(cures.packages.iter().flat_map(|change| &change.install)) {
-                return self.fixer.propose(self.now, self.python, &cures).map(|proposal| Some((cures, proposal)));
+                return self.fixer.propose(self.now, self.python, &cures).map(Some);
             }
         }
         declined("PyTorch's index is out of reach")
     }
 
-    fn move_packages(
-        &self,
-        stage: &mut Stage,
-        wanted: &Move,
-        installed: &Installed,
-    ) -> Result<(Cures, Proposal), RepairError> {
+    fn move_packages(&self, stage: &mut Stage, wanted: &Move, installed: &Installed) -> Result<Proposal, RepairError> {
         let (facts, tool) = (&self.now.facts, InstallTool::of(&self.now.facts));
         let asked: Vec<_> =
             wanted.requirements.iter().filter_map(|it| Install::from_users_index(&it.to_string())).collect();
@@ -168,9 +144,10 @@ impl Planner<'_> {
         let pins = self.resolve(&installer, installed, stage, &wanted.requirements)?;
         let is_condas = |name: &str| installed.get(name).is_some_and(|it| it.is_from_conda);
         let by_hand = match self.python.project {
-            Some(project) => {
-                Some((project_commands(&asked, project, tool.shell), "the project's next sync would undo it"))
-            }
+            Some(project) => Some((
+                PackageChange::installing(asked).lines(&tool, Some(project)),
+                "the project's next sync would undo it",
+            )),
             None if pins.iter().any(|pin| is_condas(&pin.name)) => Some((
                 vec![tool.conda_install(&asked.iter().map(|it| it.to_string().replace(' ', "")).collect::<Vec<_>>())],
                 "it would change a package that conda installed",
@@ -188,7 +165,7 @@ impl Planner<'_> {
             None => format!("{} {}", pin.name, pin.version),
         });
         let size = self.fixer.store(facts, None, false).size_of_pins(&installer, &wheels::wanted(&change));
-        let action = Action::downloading(format!("installs {}", listed(described)), size);
-        Ok((Cures { packages: vec![change], ..Cures::default() }, Proposal::of(vec![action])))
+        let action = PlanItem::downloading(format!("installs {}", listed(described)), size);
+        Ok(Proposal { cures: Cures { packages: vec![change], ..Cures::default() }, ..Proposal::of(vec![action]) })
     }
 }

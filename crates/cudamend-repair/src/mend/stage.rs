@@ -70,14 +70,19 @@ fn advised_moves(host: &LiveHost, python: &Python, output: &str) -> Result<Vec<M
         |it: &Requirement| installed.get(it.name.as_ref()).is_some_and(|own| !range_of(it).contains(&own.version));
     let findings = cudamend_explain::explain(output.as_bytes())?.findings;
     let moves = findings.iter().filter(|logged| logged.finding.is_error()).flat_map(|logged| {
-        logged.ways.iter().filter_map(|way| way.change.as_ref()).filter(|change| !change.is_swap).filter_map(|change| {
-            let broken = change.wheels().filter(|install| is_broken(&install.requirement));
-            Move::new(
-                &broken.map(ToString::to_string).collect::<Vec<_>>(),
-                logged.finding.summary.clone(),
-                Basis::Shown,
-            )
-        })
+        logged
+            .ways
+            .iter()
+            .filter_map(|way| way.action.as_ref()?.packages())
+            .filter(|change| !change.is_swap)
+            .filter_map(|change| {
+                let broken = change.wheels().filter(|install| is_broken(&install.requirement));
+                Move::new(
+                    &broken.map(ToString::to_string).collect::<Vec<_>>(),
+                    logged.finding.summary.clone(),
+                    Basis::Shown,
+                )
+            })
     });
     Ok(moves.collect())
 }

@@ -2,7 +2,7 @@
 
 use cudamend_core::listed;
 use cudamend_inventory::read::packages::Packages;
-use cudamend_repair::{Action, NewEnvironment};
+use cudamend_repair::{NewEnvironment, PlanItem};
 use cudamend_store::nvidia_licence;
 
 use super::Setup;
@@ -11,7 +11,7 @@ use crate::Plan;
 use crate::source::Source;
 
 impl Setup<'_> {
-    pub(super) fn actions(&self, plan: &Plan, new: Option<&NewEnvironment>, installed: &Packages) -> Vec<Action> {
+    pub(super) fn actions(&self, plan: &Plan, new: Option<&NewEnvironment>, installed: &Packages) -> Vec<PlanItem> {
         let Lacking { wheels, sources } = Lacking::of(self.host, plan, installed);
         let mut actions = new.map(NewEnvironment::actions).unwrap_or_default();
         if !wheels.is_empty() {
@@ -32,14 +32,14 @@ impl Setup<'_> {
             let has_nvidias =
                 wheels.iter().any(|package| package.name.starts_with("nvidia-") || package.name == "torch");
             // uv's cache may hold some of them.
-            let action = Action { size_is_exact: false, ..Action::downloading(summary, Some(bytes)) };
-            actions.push(Action { licences: Vec::from_iter(has_nvidias.then(nvidia_licence)), ..action });
+            let action = PlanItem { size_is_exact: false, ..PlanItem::downloading(summary, Some(bytes)) };
+            actions.push(PlanItem { licences: Vec::from_iter(has_nvidias.then(nvidia_licence)), ..action });
         }
 
         let titles = |sources: &[&Source]| listed(sources.iter().map(|source| source.title(&self.resolver.root)));
         let (with_cuda, plain): (Vec<_>, Vec<_>) = sources.into_iter().partition(|source| source.files.holds_cuda);
         if !plain.is_empty() {
-            actions.push(Action::downloading(
+            actions.push(PlanItem::downloading(
                 format!("builds {}, and fetches any build dependencies", titles(&plain)),
                 None,
             ));
@@ -49,12 +49,12 @@ impl Setup<'_> {
                 "builds {} for the GPU, and fetches nvcc if the machine has none that suits",
                 titles(&with_cuda)
             );
-            actions.push(Action { licences: vec![nvidia_licence()], ..Action::downloading(summary, None) });
+            actions.push(PlanItem { licences: vec![nvidia_licence()], ..PlanItem::downloading(summary, None) });
         }
         let proof = "tests the project's imports, and adds packages, changes versions or ports code if they fail";
-        actions.push(Action::local(proof.to_owned()));
+        actions.push(PlanItem::local(proof.to_owned()));
         let saving = |folder: &std::path::PathBuf| format!("saves what it installs as wheels in {}", folder.display());
-        actions.extend(self.wheel_dir.as_ref().map(saving).map(Action::local));
+        actions.extend(self.wheel_dir.as_ref().map(saving).map(PlanItem::local));
         actions.extend(self.kernel.map(crate::Kernel::action));
         actions
     }

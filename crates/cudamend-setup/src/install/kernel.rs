@@ -10,7 +10,7 @@ use cudamend_core::formats::journal::Repair;
 use cudamend_core::host::LiveHost;
 use cudamend_core::{Host, Os};
 use cudamend_inventory::facts::{Python, PythonKind};
-use cudamend_repair::{Action, RepairError, SetInstallation, journal_root};
+use cudamend_repair::{PlanItem, RepairError, SetInstallation, journal_root};
 use serde_json::{Value, json};
 
 use crate::SetupError;
@@ -68,8 +68,8 @@ impl Kernel {
         (1..u32::MAX).map(numbered).find(is_free).ok_or_else(no_folder)
     }
 
-    pub(super) fn action(&self) -> Action {
-        Action::local(format!("registers the Jupyter kernel \"{}\" as {}", self.title, self.registered.display()))
+    pub(super) fn action(&self) -> PlanItem {
+        PlanItem::local(format!("registers the Jupyter kernel \"{}\" as {}", self.title, self.registered.display()))
     }
 
     fn specification(&self, python: &Python) -> String {

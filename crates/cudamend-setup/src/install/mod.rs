@@ -28,7 +28,7 @@ use cudamend_packages::Subject;
 use cudamend_project::Origin;
 use cudamend_repair::mend::Mender;
 use cudamend_repair::{
-    Action, Dialogue, Fixer, NewEnvironment, Options, Proposal, RepairError, RepairReport, SetInstallation,
+    Dialogue, Fixer, NewEnvironment, Options, PlanItem, Proposal, RepairError, RepairReport, SetInstallation,
 };
 use cudamend_store::Progress;
 
@@ -90,7 +90,7 @@ pub struct Setup<'a> {
 
 /// An installation that waits for the user's yes. Working it out has run nothing of the project or its environment.
 pub struct Proposed {
-    pub actions: Vec<Action>,
+    pub actions: Vec<PlanItem>,
     new: Option<NewEnvironment>,
 }
 

@@ -21,7 +21,7 @@ use super::{Site, Wanted};
 use crate::journal::package_folders;
 use crate::recipe::Recipe;
 use crate::session::Work;
-use crate::{Action, Proposal, RepairError};
+use crate::{PlanItem, Proposal, RepairError};
 
 pub(crate) struct Search {
     title: String,
@@ -37,7 +37,7 @@ pub(crate) struct Search {
     passed_over: Vec<String>,
     candidate: Option<Candidate>,
     /// What taking the candidate means.
-    pub actions: Vec<Action>,
+    pub actions: Vec<PlanItem>,
 }
 
 /// A requirement with one more limit on its version.

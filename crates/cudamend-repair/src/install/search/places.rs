@@ -13,7 +13,7 @@ use crate::build::{Build, SourceTree, settings_of};
 use crate::install::wanted::Location;
 use crate::recipe::Recipe;
 use crate::site::Site;
-use crate::{Action, RepairError};
+use crate::{PlanItem, RepairError};
 
 /// How far back through a package's releases a wheel that fits is looked for, and a source whose needs can be met.
 const WHEEL_TRIES: usize = 10;
@@ -187,14 +187,15 @@ impl Search {
         &mut self,
         site: &mut Site,
         place: Place,
-    ) -> Result<Option<(Candidate, Vec<Action>)>, RepairError> {
+    ) -> Result<Option<(Candidate, Vec<PlanItem>)>, RepairError> {
         let (host, offline) = (site.fixer.host, site.fixer.options.offline);
         let (candidate, action) = match place {
             Place::Kept(wheel) if !wheel.is_whole() => return declined("it is damaged"),
             Place::Kept(wheel) => {
                 let (package, version, gpus) = (&wheel.record.package, &wheel.record.version, gpus_in_words(&wheel));
-                let action =
-                    Action::local(format!("installs {package} {version} from the wheel that was built earlier{gpus}"));
+                let action = PlanItem::local(format!(
+                    "installs {package} {version} from the wheel that was built earlier{gpus}"
+                ));
                 (Candidate::Kept(wheel), action)
             }
             Place::Index { requirement, pytorch_index, tries } => {
@@ -213,7 +214,7 @@ impl Search {
                 let summary = format!("installs {} {} from {}", pin.name, pin.version, index_name(pytorch_index));
                 (
                     Candidate::Index { wheels: wheels.clone(), pin, older },
-                    Action::downloading(summary, site.size_of(&wheels)),
+                    PlanItem::downloading(summary, site.size_of(&wheels)),
                 )
             }
             Place::Published { by, addresses, requirement, releases } => {
@@ -250,14 +251,14 @@ impl Search {
                 }
                 let summary =
                     format!("installs {} {} from {by}: {}", wheel.name.package, wheel.name.version, wheel.address());
-                break (Candidate::Published { by, wheel, size }, Action::downloading(summary, Some(size)));
+                break (Candidate::Published { by, wheel, size }, PlanItem::downloading(summary, Some(size)));
             },
             Place::Direct(Location::Wheel(file)) => {
                 let size = if file.contains("://") { site.store.size_at(&file) } else { Some(0) };
                 let summary = format!("installs {}, if its binaries fit", self.title);
                 (
                     Candidate::Named(Wheels { requirements: vec![file], ..Wheels::default() }),
-                    Action::downloading(summary, size),
+                    PlanItem::downloading(summary, size),
                 )
             }
             Place::Direct(location) => {

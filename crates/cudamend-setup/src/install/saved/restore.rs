@@ -10,7 +10,7 @@ use cudamend_inventory::read::packages::Packages;
 use cudamend_packages::Subject;
 use cudamend_project::{Project, Survey};
 use cudamend_repair::{
-    Action, Dialogue, Fixer, NewEnvironment, Options, RepairError, RepairReport, SetInstallation, record_origin,
+    Dialogue, Fixer, NewEnvironment, Options, PlanItem, RepairError, RepairReport, SetInstallation, record_origin,
 };
 use serde_json::Value;
 
@@ -147,10 +147,11 @@ impl Restoration<'_> {
         let mut actions = new.iter().flat_map(NewEnvironment::actions).collect::<Vec<_>>();
         let (count, folder) = (self.lacking(&installed).len(), self.wheel_dir.display());
         let noun = if count == 1 { "package" } else { "packages" };
-        actions.extend((count > 0).then(|| Action::local(format!("installs {count} saved {noun} from {folder}"))));
-        let unpacking = |toolkit: &SavedFile| Action::local(format!("unpacks {} into cudamend's store", toolkit.name));
+        actions.extend((count > 0).then(|| PlanItem::local(format!("installs {count} saved {noun} from {folder}"))));
+        let unpacking =
+            |toolkit: &SavedFile| PlanItem::local(format!("unpacks {} into cudamend's store", toolkit.name));
         actions.extend(self.set.toolkits.iter().map(unpacking));
-        actions.push(Action::local(
+        actions.push(PlanItem::local(
             "runs the project's imports as a proof, and ports what they show to be outdated".into(),
         ));
         actions.extend(self.kernel.map(Kernel::action));

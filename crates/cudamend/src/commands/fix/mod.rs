@@ -16,7 +16,7 @@ use cudamend_packages::{Subject, known};
 use cudamend_plan::Wish;
 use cudamend_project::FileEdit;
 use cudamend_repair::proof::Proof;
-use cudamend_repair::{Action, Dialogue, Fixer, Options, Proposal, Status};
+use cudamend_repair::{Dialogue, Fixer, Options, PlanItem, Proposal, Status};
 use cudamend_store::Progress;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -84,7 +84,7 @@ pub struct Document {
     recovered: Option<String>,
     /// What is wrong now.
     findings: Vec<Finding>,
-    actions: Vec<Action>,
+    actions: Vec<PlanItem>,
     proofs: Vec<Proof>,
     next_steps: Vec<String>,
 }
@@ -113,7 +113,7 @@ impl Dialogue for Change {
     }
 }
 
-pub fn write_actions(page: &mut Page, actions: &[Action]) {
+pub fn write_actions(page: &mut Page, actions: &[PlanItem]) {
     page.gap().put(BOLD, "cudamend's plan").line("");
     for action in actions {
         let size = download(action.download_bytes, action.size_is_exact);

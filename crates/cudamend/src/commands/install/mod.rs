@@ -10,7 +10,7 @@ use cudamend_core::host::LiveHost;
 use cudamend_core::{Finding, Os, Version};
 use cudamend_plan::python_named;
 use cudamend_repair::proof::Proof;
-use cudamend_repair::{Action, Fixer, InstallRequest, RepairReport, Status as RepairStatus, Wanted};
+use cudamend_repair::{Fixer, InstallRequest, PlanItem, RepairReport, Status as RepairStatus, Wanted};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -57,7 +57,7 @@ pub struct Document {
     recovered: Option<String>,
     /// What is wrong now with the machine, or with these packages.
     findings: Vec<Finding>,
-    actions: Vec<Action>,
+    actions: Vec<PlanItem>,
     proofs: Vec<Proof>,
     next_steps: Vec<String>,
 }

@@ -40,7 +40,7 @@ impl Cause {
 
     /// The requirements that cure it, where the best cure is no more than installing those.
     pub fn requirements(&self) -> Vec<String> {
-        let change = self.logged.ways.first().and_then(|way| way.change.as_ref());
+        let change = self.logged.ways.first().and_then(|way| way.action.as_ref()?.packages());
         let change = change.filter(|change| self.confirmed.is_empty() && change.remove.is_empty() && !change.is_swap);
         change.iter().flat_map(|change| change.wheels()).map(ToString::to_string).collect()
     }

@@ -1,14 +1,14 @@
-//! What would mend a fault. The rules choose; `cudamend-repair` carries it out.
+//! The changes that `check`, `explain`, `fix` and `install` advise. `cudamend-repair` applies them under its journal.
 
 use cudamend_core::formats::hook::{self, Change};
 use cudamend_core::formats::store::ToolkitRequest;
 use cudamend_core::install::{Install, Source};
 use cudamend_core::{HostPath, listed};
-
-use cudamend_inventory::facts::{Consumer, Facts};
+use cudamend_inventory::facts::{Consumer, Facts, Project};
+use cudamend_plan::{InstallTool, commands, project_commands};
 
 #[derive(Clone, Debug, PartialEq)]
-pub enum Cure {
+pub enum Action {
     Hook(HookCure),
     /// Once fetched, the toolkit is a copy on the machine, and the next diagnosis connects it like any other.
     Fetch(ToolkitRequest),
@@ -43,6 +43,14 @@ pub struct PackageChange {
 impl PackageChange {
     pub fn installing(installs: impl IntoIterator<Item = Install>) -> Self {
         Self { install: installs.into_iter().collect(), ..Self::default() }
+    }
+
+    /// The lines that make the change by hand. In a managed project they edit its files, so that the next sync keeps it.
+    pub fn lines(&self, tool: &InstallTool, project: Option<Project>) -> Vec<String> {
+        match project {
+            Some(project) => project_commands(&self.install, project, tool.shell),
+            None => commands(&self.install, &self.remove, tool),
+        }
     }
 
     /// What an installer can fetch as it is.
@@ -89,7 +97,11 @@ impl HookCure {
     }
 }
 
-impl Cure {
+impl Action {
+    pub fn packages(&self) -> Option<&PackageChange> {
+        if let Self::Packages(change) = self { Some(change) } else { None }
+    }
+
     /// What it does, completing "`cudamend fix` ...".
     pub fn describe(&self) -> String {
         match self {
