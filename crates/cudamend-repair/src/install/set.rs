@@ -16,7 +16,7 @@ use crate::journal::package_folders;
 use crate::port::Porting;
 use crate::proof::{self, Proof};
 use crate::session::{Objection, Work, errors};
-use crate::{Checkpoint, Fixer, Proposal, RepairError, RepairReport, Status, mend, wheels};
+use crate::{Checkpoint, Fixer, Proposal, RepairError, RepairReport, Status, wheels};
 
 pub struct SetInstallation<'a, 'w> {
     site: Site<'a>,
@@ -62,9 +62,8 @@ impl Fixer<'_> {
 }
 
 impl<'a> SetInstallation<'a, '_> {
-    /// The search for the cures of a failure in this environment.
-    pub fn search(&self) -> mend::Search<'a> {
-        mend::Search::new(self.site.fixer, self.site.python)
+    pub(crate) fn environment(&self) -> (&'a Fixer<'a>, &'a Python) {
+        (self.site.fixer, self.site.python)
     }
 
     pub fn checkpoint(&self) -> Checkpoint {

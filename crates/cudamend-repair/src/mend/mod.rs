@@ -21,7 +21,7 @@ use pep508_rs::Requirement;
 pub use self::command::UsersCommand;
 pub use self::stage::{Candidate, Stage, in_words};
 use crate::journal::package_folders;
-use crate::{Fixer, RepairError};
+use crate::{Fixer, RepairError, SetInstallation};
 
 /// The most times that the program is run after its first failure.
 const MOST_RUNS: usize = 24;
@@ -77,8 +77,13 @@ pub struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    pub(crate) fn new(fixer: &'a Fixer<'a>, python: &'a Python) -> Self {
+    fn new(fixer: &'a Fixer<'a>, python: &'a Python) -> Self {
         Self { fixer, python, examiner: Examiner::new(fixer.host, &python.executable, fixer.options.offline) }
+    }
+
+    pub fn within(installation: &SetInstallation<'a, '_>) -> Self {
+        let (fixer, python) = installation.environment();
+        Self::new(fixer, python)
     }
 
     /// Cures `failed` until the trial passes. Gives the failure that is left, if any.

@@ -26,7 +26,7 @@ use cudamend_inventory::read::packages::{Distribution, Packages};
 use cudamend_inventory::read::python;
 use cudamend_packages::Subject;
 use cudamend_project::Origin;
-use cudamend_repair::mend::Mender;
+use cudamend_repair::mend::{Mender, Search};
 use cudamend_repair::{
     Dialogue, Fixer, NewEnvironment, Options, PlanItem, Proposal, RepairError, RepairReport, SetInstallation,
 };
@@ -286,7 +286,7 @@ impl Run<'_, '_> {
             )));
         }
         self.bring_about(site, plan)?;
-        let search = site.search();
+        let search = Search::within(site);
         let mut mender = ProjectMender { run: self, site, plan };
         let left = mender.run()?.map(|failed| search.run(&mut mender, failed)).transpose()?.flatten();
         note_broken_limits(self.setup.host, plan, &site.installed(), &self.setup.resolver);
