@@ -36,4 +36,4 @@ pub use needs::is_cuda;
 pub use port::port_copy;
 pub use proposal::{PlanItem, Proposal};
 pub use recipe::is_add_on;
-pub use session::{Checkpoint, Dialogue, Fixer, Options, RepairReport, Status};
+pub use session::{Checkpoint, Dialogue, Fixer, Options, RepairReport, Status, planning_installer};

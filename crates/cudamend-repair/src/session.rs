@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use cudamend_core::formats::store::user_store;
@@ -12,7 +13,7 @@ use cudamend_diagnosis::rules::{Fault, Preferences, judge_with};
 use cudamend_inventory::facts::{Facts, Python, PythonKind};
 use cudamend_packages::{Subject, gather};
 use cudamend_plan::Wish;
-use cudamend_store::{Installer, Offer, Progress, Store};
+use cudamend_store::{Installer, Offer, Original, Progress, Store};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -24,6 +25,8 @@ use crate::{LockedJournal, PlanItem, Proposal, RepairError, journal_root};
 pub struct Options {
     pub purpose: Purpose,
     pub dry_run: bool,
+    /// Whether the user has said yes beforehand.
+    pub yes: bool,
     pub offline: bool,
     pub allow_version_change: bool,
     /// Whether the operating system's Python may be changed.
@@ -89,6 +92,8 @@ pub struct Fixer<'a> {
     pub(crate) dialogue: &'a dyn Dialogue,
     /// Whether each of PyTorch's indexes that has been tried could be reached.
     in_reach: Mutex<BTreeMap<CudaVersion, bool>>,
+    /// Whether the environment's Python may be started. Its `.pth` files run then, and a project may have brought them.
+    is_trusted: AtomicBool,
 }
 
 /// A change that has been agreed to and is under way.
@@ -118,9 +123,24 @@ pub(crate) fn errors(faults: &[Fault]) -> impl Iterator<Item = &Finding> {
     faults.iter().map(|fault| &fault.finding).filter(|finding| finding.is_error())
 }
 
+/// An installer that answers for an environment without starting its Python.
+pub fn planning_installer(host: &LiveHost, python: &Python) -> Option<Installer> {
+    let found = cudamend_inventory::read::python::read(host, &python.executable).ok()?;
+    let original = Original {
+        executable: &python.executable,
+        prefix: &python.prefix,
+        base_prefix: &found.base_prefix,
+        version: &python.version,
+        sites: &found.sites,
+        prefers_uv: python.kind == PythonKind::Uv,
+    };
+    Installer::for_dry_run(host, &original)
+}
+
 impl<'a> Fixer<'a> {
     pub fn new(host: &'a LiveHost, subject: &'a Subject, options: Options, dialogue: &'a dyn Dialogue) -> Self {
-        Self { host, subject, options, dialogue, in_reach: Mutex::default() }
+        let is_trusted = AtomicBool::new(options.yes && !options.dry_run);
+        Self { host, subject, options, dialogue, in_reach: Mutex::default(), is_trusted }
     }
 
     /// Whether PyTorch's index answers, if any of `installs` would come from it. Says so where it does not.
@@ -189,6 +209,7 @@ impl<'a> Fixer<'a> {
         if journal.unsettled().is_some() {
             return Ok(before.declined("another run was interrupted meanwhile; run cudamend again".to_owned()));
         }
+        self.trust_environment();
         let mut work = Work { fixer: self, python, journal, actions: before.actions.clone(), proofs: Vec::new() };
         let attempt = change(&mut work, &before).and_then(|after| work.journal.settle().map(|()| after));
         let Work { mut journal, actions, proofs, .. } = work;
@@ -222,16 +243,22 @@ impl<'a> Fixer<'a> {
             .then(|| Objection::ReadOnly(format!("{} is read-only for you", python.prefix)))
     }
 
+    /// From now on the environment's own Python may be started.
+    pub(crate) fn trust_environment(&self) {
+        self.is_trusted.store(!self.options.dry_run, Ordering::Relaxed);
+    }
+
+    /// Until the user's yes, this is an installer that runs nothing of the environment, and can only plan.
     pub(crate) fn installer(&self, python: &Python) -> Option<Installer> {
-        let (executable, prefers_uv) = (&*python.executable, python.kind == PythonKind::Uv);
-        if !self.options.dry_run {
-            return Installer::find(self.host, Some(executable), prefers_uv);
+        if !self.is_trusted.load(Ordering::Relaxed) {
+            let stand_in = planning_installer(self.host, python);
+            if stand_in.is_some() || self.options.dry_run {
+                return stand_in;
+            }
+            let item = PlanItem::local(format!("starts {} to work out a plan with its pip", python.executable));
+            self.dialogue.approve(&[], &Proposal::of(vec![item])).then(|| self.trust_environment())?;
         }
-        let found = cudamend_inventory::read::python::read(self.host, &python.executable).ok()?;
-        let (prefix, version, base_prefix, sites) =
-            (&*python.prefix, &python.version, &*found.base_prefix, &*found.sites);
-        let original = cudamend_store::Original { executable, prefix, base_prefix, version, sites, prefers_uv };
-        Installer::for_dry_run(self.host, &original)
+        Installer::find(self.host, Some(&python.executable), python.kind == PythonKind::Uv)
     }
 
     /// The store at `root`, or else the user's.

@@ -112,6 +112,9 @@ impl Site<'_> {
         before: &RepairReport,
         steps: Vec<Step>,
     ) -> Result<RepairReport, RepairError> {
+        if !self.fixer.options.yes {
+            self.renew_installer()?;
+        }
         self.run(work, steps)?;
         // A new package may lack a library, or the hook. Errors that were there before are left to `fix`.
         let consumers = self.facts.consumers.iter().filter(|consumer| self.changed.contains(&consumer.package));

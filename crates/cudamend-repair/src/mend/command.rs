@@ -7,6 +7,7 @@ use std::process::Stdio;
 
 use cudamend_core::host::LiveHost;
 use cudamend_core::{Finding, Os, shell::Shell, without_secrets};
+use cudamend_drift::Cause;
 use cudamend_inventory::facts::Python;
 
 use super::environment::EnvironmentMender;
@@ -57,6 +58,27 @@ impl UsersCommand {
         }
     }
 
+    /// Why it still fails, in a sentence and a line for each cure.
+    fn reason(&self, stage: &Stage) -> String {
+        let is_in_script = |place: &str| self.arguments.iter().any(|it| place.starts_with(&*it.to_string_lossy()));
+        let cause = match (&stage.drift, &stage.cause) {
+            (Some(drift), _) => drift.clone(),
+            (None, cause) if stage.failure.is_none() && !cause.is_named() => "it printed no Python error".to_owned(),
+            // A place in a script of ours means nothing to the user.
+            (None, Cause::OwnCode(place)) if self.title.is_some() && is_in_script(place) => {
+                "the error is in the program's own code".to_owned()
+            }
+            (None, cause) => cause.to_string(),
+        };
+        let subject = self.title.as_ref().map_or("the command".to_owned(), |title| format!("`{title}`"));
+        format!("{subject} fails with {}\n  {cause}{}", stage.headline(), stage.attempts())
+    }
+
+    fn failing(&self, stage: Stage, status: Status, now: RepairReport) -> Outcome {
+        let (reason, finding) = (Some(self.reason(&stage)), stage.finding(now.facts.os()));
+        (RepairReport { status, reason, next_steps: stage.next_steps, ..now }, finding)
+    }
+
     fn run(&self, host: &LiveHost) -> Result<Option<Failed>, RepairError> {
         let mut command = host.command(&self.program);
         // Python holds its output back when that goes to a pipe.
@@ -80,11 +102,6 @@ impl UsersCommand {
 /// The report, and the command's failure if it still fails and the kind is known.
 type Outcome = (RepairReport, Option<Finding>);
 
-fn failing(stage: Stage, status: Status, now: RepairReport) -> Outcome {
-    let (reason, finding) = (Some(stage.reason()), stage.finding(now.facts.os()));
-    (RepairReport { status, reason, next_steps: stage.next_steps, ..now }, finding)
-}
-
 impl Fixer<'_> {
     /// Runs a command and cures its failures until it passes. The report has a `reason` exactly if it still fails.
     pub fn run_command(&self, command: &UsersCommand) -> Result<Outcome, RepairError> {
@@ -95,6 +112,7 @@ impl Fixer<'_> {
         }
         let times = if self.options.dry_run { "once" } else { "now, and again after each change" };
         self.step(&format!("running `{}` {times}", command.line()));
+        self.trust_environment();
         let Some(failed) = command.run(self.host)? else {
             return Ok((RepairReport { status: Status::Healthy, ..report }, None));
         };
@@ -106,15 +124,19 @@ impl Fixer<'_> {
         let search = Search::new(self, python);
         let (mut first, now) = (search.examine(failed, Vec::new())?, self.diagnose()?);
         if let Some(Objection::ReadOnly(reason) | Objection::Other(reason)) = self.objection(&now.facts, python) {
-            return Ok(failing(first.refused(&reason), Status::Declined, now));
+            return Ok(command.failing(first.refused(&reason), Status::Declined, now));
         }
         let planner = Planner { fixer: self, python, now: &now };
         let Some(planned) = first.next_cure(|stage, candidate| planner.plan(stage, candidate))? else {
-            return Ok(failing(first, Status::Declined, now));
+            return Ok(command.failing(first, Status::Declined, now));
         };
         let proposal = &planned.change;
         if !self.dialogue.approve(&[], proposal) || self.options.dry_run {
-            return Ok(failing(first, Status::Planned, RepairReport { actions: proposal.actions.clone(), ..now }));
+            return Ok(command.failing(
+                first,
+                Status::Planned,
+                RepairReport { actions: proposal.actions.clone(), ..now },
+            ));
         }
         let mut finding = None;
         let report = self.transact(python, now, |work, before| {
@@ -131,7 +153,7 @@ impl Fixer<'_> {
                 return Ok(RepairReport { status: Status::Repaired, ..self.diagnose()? });
             };
             let status = if mender.work.actions.is_empty() { Status::RolledBack } else { Status::Repaired };
-            let (failure, left) = failing(stage, status, mender.now);
+            let (failure, left) = command.failing(stage, status, mender.now);
             finding = left;
             Ok(failure)
         })?;

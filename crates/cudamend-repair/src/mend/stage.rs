@@ -52,7 +52,7 @@ pub struct Stage {
     checksums: BTreeMap<String, Option<u32>>,
     pub cause: Cause,
     /// Why the best move would help, where the releases show it.
-    drift: Option<String>,
+    pub(super) drift: Option<String>,
     score: Score,
     pub(super) candidates: VecDeque<Candidate>,
     /// What became of the cures so far.
@@ -200,16 +200,6 @@ impl Stage {
             matches!(self.cause, Cause::Memory | Cause::File(_) | Cause::Network | Cause::Checkpoint);
         let is_past_parent = earlier.last().and_then(|parent| self.progress_since(parent)) == Some(Ordering::Greater);
         !is_setback && (is_outside_the_packages || is_past_parent)
-    }
-
-    /// Why the program still fails, in a sentence and a line for each cure.
-    pub(super) fn reason(&self) -> String {
-        let cause = match &self.drift {
-            Some(drift) => drift.clone(),
-            None if self.failure.is_none() && !self.cause.is_named() => "it printed no Python error".to_owned(),
-            None => self.cause.to_string(),
-        };
-        format!("the command fails with {}\n  {cause}{}", self.headline(), self.attempts())
     }
 
     /// What became of each cure, as lines to follow a sentence.

@@ -41,7 +41,7 @@ pub(crate) struct Site<'a> {
     pub near: BTreeMap<String, Current>,
     /// What was installed at the start, less what the user has named because it is broken.
     pub held: BTreeSet<String>,
-    _own_pip: TempDir,
+    own_pip: TempDir,
 }
 
 impl<'a> Site<'a> {
@@ -65,13 +65,21 @@ impl<'a> Site<'a> {
             attempted: BTreeSet::new(),
             near: BTreeMap::new(),
             held: BTreeSet::new(),
-            _own_pip: own_pip,
+            own_pip,
         };
         site.held = site.installed().all.into_iter().map(|package| package.name).collect();
         let mut facts = site.facts.clone();
         site.assume_gpus(&mut facts);
         site.facts = facts;
         Ok(site)
+    }
+
+    /// Takes the environment's own installer in place of the one that planned, once the user has agreed.
+    pub fn renew_installer(&mut self) -> Result<(), RepairError> {
+        let installer = self.fixer.installer(self.python).ok_or(RepairError::NoInstaller)?;
+        self.installer = installer.able_to_resolve(self.own_pip.path(), self.fixer.options.offline)?;
+        self.store = self.fixer.store(&self.facts, None, false).with_installer(self.installer.clone());
+        Ok(())
     }
 
     /// Where the GPUs are known from `TORCH_CUDA_ARCH_LIST` alone.

@@ -50,7 +50,7 @@ fn a_projects_scripts_are_not_asked_what_they_are() {
 }
 
 #[test]
-fn a_dry_run_plans_for_an_environment_without_running_it() {
+fn a_plan_is_made_without_running_the_environment() {
     let sandbox = Sandbox::new();
     let prefix = sandbox.venv("app/.venv", &["numpy", "pip"]);
     let settings = std::fs::read_to_string(prefix.join("pyvenv.cfg")).unwrap();
@@ -67,7 +67,9 @@ fn a_dry_run_plans_for_an_environment_without_running_it() {
     // Without its line `uv = …`, the environment is pip's.
     for settings in [settings.clone(), settings.replace("uv = ", "made-by = ")] {
         sandbox.write(prefix.join("pyvenv.cfg"), settings);
+        let unanswered: [&[&str]; 2] = [&["install", "einops"], &["toolkit", "install", "12.4", "--offline"]];
         assert_nothing_runs(&sandbox, &[install, &["check", "--for", "build"]], true);
+        assert_nothing_runs(&sandbox, &unanswered, true);
         let plan = sandbox.cudamend(install).args(MACHINE).current_dir(sandbox.path("app")).ends_with(0);
         assert!(!plan.says("einops").stdout.contains("numpy=="), "{}", plan.stdout);
         assert!(!sandbox.path("ran").exists());

@@ -147,6 +147,7 @@ impl Change {
         Options {
             purpose: self.goal.purpose,
             dry_run: self.consent.dry_run,
+            yes: self.consent.yes,
             offline: self.consent.offline,
             allow_version_change: self.allow_version_change,
             system: self.system,

@@ -65,7 +65,7 @@ impl Line {
         fs_err::write(&script, replay.script(request, cell))?;
         let command = UsersCommand {
             program: request.python.clone(),
-            arguments: vec![script.clone().into()],
+            arguments: vec![script.into()],
             keeps_stdout: false,
             title: Some(replay.title.clone()),
         };
@@ -76,14 +76,7 @@ impl Line {
         // Drift is cured by another version, so asking for the cure allows that.
         let options = Options { allow_version_change: true, loaded, ..self.change.options() };
         let (host, subject) = self.change.open()?;
-        let (report, _) = Fixer::new(&host, &subject, options, &self.change).run_command(&command)?;
-        let in_users_words = |reason: String| {
-            let place = format!(", at {}:", script.display());
-            let line = |line: &str| line.split(&place).next().unwrap_or(line).to_owned();
-            let reason = reason.replacen("the command", &format!("`{}`", replay.title), 1);
-            reason.lines().map(line).collect::<Vec<_>>().join("\n")
-        };
-        Ok(RepairReport { reason: report.reason.map(in_users_words), ..report })
+        Ok(Fixer::new(&host, &subject, options, &self.change).run_command(&command)?.0)
     }
 }
 

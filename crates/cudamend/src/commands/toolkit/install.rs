@@ -110,7 +110,11 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let root = store_root(&host, &facts)?;
     let python = facts.python.as_ref();
     let prefers_uv = python.is_some_and(|python| python.kind == PythonKind::Uv);
-    let installer = || Installer::find(&host, python.map(|python| &*python.executable), prefers_uv);
+    let installer = || match python.filter(|_| args.consent.dry_run || !args.consent.yes) {
+        // The toolkit's wheels go into the store, so the environment's own Python is not needed after the yes either.
+        Some(python) => cudamend_repair::planning_installer(&host, python),
+        None => Installer::find(&host, python.map(|python| &*python.executable), prefers_uv),
+    };
     let store = Store::new(root.to_path_buf(), args.consent.offline, args.from.is_none().then(installer).flatten());
     let store = store.on_jetson(facts.system.is_jetson);
     let mut document = match &args.from {
