@@ -57,6 +57,27 @@ pub fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
     kept
 }
 
+/// A dotted name and each shorter start of it: `a.b.c`, `a.b` and `a`.
+pub fn enclosing(name: &str) -> impl Iterator<Item = &str> {
+    std::iter::successors(Some(name), |name| Some(name.rsplit_once('.')?.0))
+}
+
+/// The results are in the order of the items. The threads may outnumber the cores, since most such work waits for a server.
+pub fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
+    const THREADS: usize = 8;
+    let mut results: Vec<_> = items.iter().map(|_| None).collect();
+    let pending = std::sync::Mutex::new(items.iter().zip(&mut results));
+    std::thread::scope(|scope| {
+        for _ in 0..THREADS.min(items.len()) {
+            scope.spawn(|| {
+                let jobs = std::iter::from_fn(|| pending.lock().ok()?.next());
+                jobs.for_each(|(item, result)| *result = Some(work(item)));
+            });
+        }
+    });
+    results.into_iter().flatten().collect()
+}
+
 /// A size as people say it: "340 MB", "1.2 GB".
 pub fn size_in_words(bytes: u64) -> String {
     match bytes {

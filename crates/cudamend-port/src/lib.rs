@@ -14,7 +14,7 @@ use std::ops::{Range, RangeInclusive};
 
 use cudamend_core::formats::hook::StandIn;
 
-pub use self::rules::{Rule, Versions, rules};
+pub use self::rules::{Rule, Versions, replacement, rules};
 use self::text::Text;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -157,3 +157,10 @@ pub fn rules() -> &'static [Rule] {
     });
     &RULES
 }
+
+/// What to write for a Python name or module that is gone, where one expression does the same.
+pub fn replacement(path: &str) -> Option<String> {
+    let new = rules().iter().find_map(|rule| rule.python.names.get(path).or(rule.python.modules.get(path)))?;
+    let written = new.trim_start_matches('=').replace("builtins:", "").trim_end_matches(':').replace(':', ".");
+    Some(written).filter(|written| !written.is_empty())
+}

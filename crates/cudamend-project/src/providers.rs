@@ -4,6 +4,8 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
+use cudamend_core::enclosing;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Provider {
     /// Normalised.
@@ -30,7 +32,7 @@ static PROVIDERS: LazyLock<BTreeMap<String, Provider>> = LazyLock::new(|| {
 
 /// The longest start of a dotted name that the table knows, with its package.
 pub(crate) fn longest_known(module: &str) -> Option<(&str, &'static Provider)> {
-    let mut starts = std::iter::successors(Some(module), |name| Some(name.rsplit_once('.')?.0));
+    let mut starts = enclosing(module);
     starts.find_map(|start| Some((start, PROVIDERS.get(start)?)))
 }
 

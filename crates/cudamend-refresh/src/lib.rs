@@ -10,9 +10,10 @@ mod wheels;
 
 use std::io;
 use std::path::Path;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use cudamend_core::host::LiveHost;
+use cudamend_core::in_parallel;
 use cudamend_packages::known;
 use cudamend_packages::package::Package;
 use cudamend_packages::releases::Release;
@@ -20,9 +21,6 @@ use cudamend_packages::tables::{self, Refreshed};
 use cudamend_store::{IndexSettings, PackageIndex, Progress};
 
 pub use self::table::table;
-
-/// The time goes into waiting for the index.
-const THREADS: usize = 8;
 
 /// The index that the user's installer is set to.
 pub fn users_index(host: &LiveHost, python: &Path, prefer_uv: bool) -> io::Result<PackageIndex> {
@@ -106,19 +104,4 @@ pub fn catch_up(host: &LiveHost, python: &Path, prefer_uv: bool, progress: &dyn 
             false
         }
     }
-}
-
-/// The results are in the order of the items.
-fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let mut results: Vec<_> = items.iter().map(|_| None).collect();
-    let pending = Mutex::new(items.iter().zip(&mut results));
-    std::thread::scope(|scope| {
-        for _ in 0..THREADS.min(items.len()) {
-            scope.spawn(|| {
-                let jobs = std::iter::from_fn(|| pending.lock().ok()?.next());
-                jobs.for_each(|(item, result)| *result = Some(work(item)));
-            });
-        }
-    });
-    results.into_iter().flatten().collect()
 }

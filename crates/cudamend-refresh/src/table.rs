@@ -9,7 +9,7 @@ use cudamend_store::{ListedFile, PackageIndex};
 use jiff::Timestamp;
 use pep440_rs::{Version, VersionSpecifiers};
 
-use crate::{in_parallel, metadata, wheels};
+use crate::{metadata, wheels};
 
 fn source_version(file: &ListedFile) -> Option<&str> {
     let stem = [".tar.gz", ".zip"].iter().find_map(|ending| file.name().strip_suffix(ending))?;
@@ -40,7 +40,7 @@ pub fn table(
     files.retain(|file| file.wheel().is_none_or(|wheel| wheel.name.local.is_empty()));
     let mut releases = Vec::from_iter(by_version(files));
     releases.retain(|(version, _)| Some(version) >= package.since.as_ref() && is_wanted(version));
-    in_parallel(&releases, |(version, files)| row(index, package, version, files)).into_iter().collect()
+    cudamend_core::in_parallel(&releases, |(version, files)| row(index, package, version, files)).into_iter().collect()
 }
 
 fn row(index: &PackageIndex, package: &Package, version: &Version, files: &[ListedFile]) -> io::Result<Release> {

@@ -1,5 +1,6 @@
 //! Names and modules that are gone: in import statements, and as attributes.
 
+use cudamend_core::enclosing;
 use cudamend_core::formats::hook::StandIn;
 use ruff_python_ast::{Alias, Expr, StmtImport, StmtImportFrom};
 
@@ -125,7 +126,7 @@ impl Examiner<'_> {
 
     pub(super) fn import(&mut self, statement: &StmtImport) {
         for alias in &statement.names {
-            let mut owners = std::iter::successors(Some(alias.name.as_str()), |name| Some(name.rsplit_once('.')?.0));
+            let mut owners = enclosing(&alias.name);
             let Some((&old, &(rule, new))) = owners.find_map(|name| self.table.modules.get_key_value(name)) else {
                 continue;
             };
@@ -164,7 +165,7 @@ impl Examiner<'_> {
         let (mut moved, mut cured) = (Vec::new(), Vec::new());
         for (index, alias) in statement.names.iter().enumerate() {
             let qualified = format!("{module}.{}", alias.name);
-            let mut owners = std::iter::successors(Some(module.as_str()), |name| Some(name.rsplit_once('.')?.0));
+            let mut owners = enclosing(module);
             let Some(verdict) = self.verdict(&qualified) else {
                 if let Some(&(rule, _)) = owners.find_map(|name| self.table.modules.get(name)) {
                     self.report(rule, alias, Vec::new());

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use reqwest::header;
 use url::Url;
 use zip::ZipArchive;
 
-use super::{ListedWheel, PackageIndex};
+use super::{ListedFile, ListedWheel, PackageIndex};
 use crate::StoreError;
 
 /// The least that one request asks for. A request costs as much time as this many bytes, and neighbours come along.
 const BLOCK: u64 = 128 << 10;
+/// While a wheel is read in order, each request asks for twice as much as the last, up to this.
+const LARGEST_BLOCK: u64 = 4 << 20;
 /// The largest member that is unpacked.
 const LARGEST_MEMBER: u64 = 16 << 20;
 
@@ -30,14 +33,16 @@ struct RangedFile {
     parts: BTreeMap<u64, Vec<u8>>,
     /// The first read before the tail is the start of the zip's directory, all of which will be read.
     has_directory: bool,
+    /// What the last request asked for.
+    last: Range<u64>,
 }
 
 impl RangedFile {
-    fn open(index: &PackageIndex, wheel: &ListedWheel) -> io::Result<Self> {
-        let (index, url, parts) = (index.clone(), wheel.url.clone(), BTreeMap::new());
-        let mut file = Self { index, url, size: 0, position: 0, parts, has_directory: false };
+    fn open(index: &PackageIndex, url: &Url, size: Option<u64>) -> io::Result<Self> {
+        let (index, url, parts) = (index.clone(), url.clone(), BTreeMap::new());
+        let mut file = Self { index, url, size: 0, position: 0, parts, has_directory: false, last: 0..0 };
         // Not every server takes a range that counts from the end.
-        file.fetch(&wheel.size.map_or(format!("-{BLOCK}"), |size| format!("{}-", size.saturating_sub(BLOCK))))?;
+        file.fetch(&size.map_or(format!("-{BLOCK}"), |size| format!("{}-", size.saturating_sub(BLOCK))))?;
         Ok(file)
     }
 
@@ -63,7 +68,10 @@ impl Read for RangedFile {
         }
         if self.held().is_none() {
             let next = self.parts.range(self.position + 1..).next().map_or(self.size, |(start, _)| *start);
-            let end = if self.has_directory { next.min(self.position + BLOCK) } else { next };
+            let is_in_order = (self.last.end..self.last.end + BLOCK).contains(&self.position);
+            let block = if is_in_order { 2 * (self.last.end - self.last.start) } else { 0 }.clamp(BLOCK, LARGEST_BLOCK);
+            let end = if self.has_directory { next.min(self.position + block) } else { next };
+            self.last = self.position..end;
             self.has_directory = true;
             self.fetch(&format!("{}-{}", self.position, end - 1))?;
         }
@@ -88,14 +96,23 @@ impl Seek for RangedFile {
 impl PackageIndex {
     /// Reads a wheel's list of files.
     pub fn open(&self, wheel: &ListedWheel) -> Result<RemoteWheel, StoreError> {
+        self.open_at(&wheel.url, wheel.size, &wheel.name.file)
+    }
+
+    /// The same for a source archive in the zip format.
+    pub fn open_zip(&self, file: &ListedFile) -> Result<RemoteWheel, StoreError> {
+        self.open_at(&file.url, file.size, file.name())
+    }
+
+    fn open_at(&self, url: &Url, size: Option<u64>, name: &str) -> Result<RemoteWheel, StoreError> {
         let open = || -> io::Result<_> {
-            let bytes: Box<dyn Bytes> = match wheel.url.to_file_path() {
-                Ok(path) if wheel.url.scheme() == "file" => Box::new(io::BufReader::new(fs_err::File::open(path)?)),
-                _ => Box::new(RangedFile::open(self, wheel)?),
+            let bytes: Box<dyn Bytes> = match url.to_file_path() {
+                Ok(path) if url.scheme() == "file" => Box::new(io::BufReader::new(fs_err::File::open(path)?)),
+                _ => Box::new(RangedFile::open(self, url, size)?),
             };
             Ok(RemoteWheel(ZipArchive::new(bytes)?))
         };
-        open().map_err(|error| StoreError::Download { address: wheel.name.file.clone(), cause: error.to_string() })
+        open().map_err(|error| StoreError::Download { address: name.to_owned(), cause: error.to_string() })
     }
 }
 
