@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cudamend_core::requirement::markers;
-use cudamend_core::{Host, HostPath, Version, distinct};
+use cudamend_core::{Host, HostPath, Version, distinct, enclosing};
 use cudamend_inventory::read::packages::{Distribution, Packages, record_fields};
 use cudamend_inventory::read::python::{self, Environment, PythonError};
 use pep508_rs::Requirement;
@@ -136,16 +136,14 @@ impl<'h> Installed<'h> {
     /// The owner of a module, or of the nearest package around it that exists.
     pub(crate) fn owner_of_module(&self, module: &str) -> Option<&InstalledPackage> {
         let reader = Reader::new(self);
-        let mut enclosing = std::iter::successors(Some(module), |it| Some(it.rsplit_once('.')?.0));
-        self.owner_of_file(&self.locate(&enclosing.find_map(|module| reader.any_file(module))?)?)
+        self.owner_of_file(&self.locate(&enclosing(module).find_map(|module| reader.any_file(module))?)?)
     }
 
     /// Whether a package around a module is installed. A namespace such as `google` belongs to no one package.
     pub(crate) fn has_part_of(&self, module: &str) -> bool {
-        let mut enclosing = std::iter::successors(Some(module), |it| Some(it.rsplit_once('.')?.0));
         let is_there =
             |path: String| ["/__init__.py", ".py"].iter().any(|end| self.locate(&format!("{path}{end}")).is_some());
-        enclosing.any(|module| is_there(module.replace('.', "/")))
+        enclosing(module).any(|module| is_there(module.replace('.', "/")))
     }
 
     fn locate(&self, path: &str) -> Option<HostPath> {

@@ -51,8 +51,8 @@ fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
 
 /// `NAME` stands for a dotted name, and `'` for any quotation mark that a forum may have put in its place.
 static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
-    let forms: [(&str, Reading); 14] = [
-        ("No module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
+    let forms: [(&str, Reading); 16] = [
+        ("[Nn]o module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
         ("has model type 'NAME' but Transformers", |it| {
             Some(Missing::Module(format!("transformers.models.{}", it[0])))
         }),
@@ -61,17 +61,19 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
         }),
         ("Tokenizer class NAME does not exist", |it| name("transformers", it[0])),
         (r"NAME\.NAME was removed in JAX", |it| name(it[0], it[1])),
-        ("cannot import name 'NAME' from 'NAME'", |it| name(it[1], it[0])),
+        ("[Cc]annot import name '?NAME'? from 'NAME", |it| name(it[1], it[0])),
+        ("[Cc]an't get attribute 'NAME' on <module 'NAME'", |it| name(it[1], it[0])),
         ("(?:^|[^d] )[Mm]odule '?NAME'? has no attribute '?NAME", |it| name(it[0], it[1])),
+        ("^No NAME attribute NAME", |it| name(it[0], it[1])),
         (r"'np\.NAME' was removed in the NumPy", |it| name("numpy", it[0])),
-        ("'NAME' object has no attribute 'NAME'", |it| {
+        ("'NAME' object has no attribute 'NAME", |it| {
             Some(Missing::Member { class: it[0].into(), name: it[1].into() })
         }),
         ("type object 'NAME' has no attribute 'NAME'", |it| {
             Some(Missing::Member { class: it[0].into(), name: it[1].into() })
         }),
         ("^NAME has no attribute NAME", |it| Some(Missing::Member { class: it[0].into(), name: it[1].into() })),
-        (r"NAME\(\) got an unexpected keyword argument 'NAME'", |it| call(it[0], Misfit::Keyword(it[1].to_owned()))),
+        (r"NAME\(\) got an unexpected keyword argument '?NAME", |it| call(it[0], Misfit::Keyword(it[1].to_owned()))),
         (r"NAME\(\) takes [a-z0-9 ]+ positional arguments? but ([0-9]+)", |it| {
             call(it[0], Misfit::Positional(it[1].parse().ok()?))
         }),
@@ -85,7 +87,10 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
 });
 
 /// Before 3.7, Python does not say where it looked.
-static BARE_NAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?m)cannot import name '([A-Za-z0-9_]+)'$"));
+static BARE_NAME: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"(?m)(?:cannot import name|Can't get attribute) '([A-Za-z0-9_]+)'$"));
+/// Before 3.12, an enumeration gives only the member's name.
+static BARE_MEMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"AttributeError: ([A-Za-z0-9_]+)$"));
 
 impl Missing {
     pub fn in_message(message: &str) -> Option<Self> {
@@ -93,6 +98,21 @@ impl Missing {
             let found = form.captures(message)?;
             reading(&found.iter().skip(1).flatten().map(|part| part.as_str()).collect::<Vec<_>>())
         })
+    }
+
+    /// Also reads the messages that do not say whose the name is. The module or class is then empty.
+    pub fn in_report(message: &str) -> Option<Self> {
+        let member = || Some(Self::Member { class: String::new(), name: BARE_MEMBER.captures(message)?[1].to_owned() });
+        Self::in_message(message).or_else(|| name("", &BARE_NAME.captures(message)?[1])).or_else(member)
+    }
+
+    /// The dotted path of a module, or of a name in one.
+    pub fn path(&self) -> Option<String> {
+        match self {
+            Self::Name { module, name } => Some(format!("{module}.{name}")),
+            Self::Module(module) => Some(module.clone()),
+            Self::Member { .. } | Self::Call { .. } => None,
+        }
     }
 
     pub fn of(exception: &Exception) -> Option<Self> {
@@ -118,14 +138,16 @@ impl fmt::Display for Missing {
         match self {
             Self::Module(module) => write!(formatter, "the module `{module}`"),
             Self::Name { module: owner, name } | Self::Member { class: owner, name } => {
-                write!(formatter, "`{owner}.{name}`")
+                write!(formatter, "`{owner}{}{name}`", if owner.is_empty() { "" } else { "." })
             }
             Self::Call { class, function, misfit } => {
-                let function = class.as_ref().filter(|_| function == "__init__").unwrap_or(function);
+                let function =
+                    class.as_ref().filter(|_| ["__init__", "__new__"].contains(&function.as_str())).unwrap_or(function);
                 match misfit {
                     Misfit::Keyword(keyword) => write!(formatter, "`{function}({keyword}=)`"),
                     Misfit::Positional(count) => {
-                        write!(formatter, "a `{function}` that takes {count} arguments by position")
+                        let arguments = if *count == 1 { "argument" } else { "arguments" };
+                        write!(formatter, "a `{function}` that takes {count} {arguments} by position")
                     }
                     Misfit::Omitted(parameter) => write!(formatter, "a `{function}` that does without `{parameter}`"),
                 }

@@ -20,7 +20,7 @@ pub struct Release {
 }
 
 /// Whether a wheel installs on a platform and, if one is given, under a CPython.
-fn suits(wheel: &WheelName, platform: Platform, python: Option<&Version>) -> bool {
+pub fn suits(wheel: &WheelName, platform: Platform, python: Option<&Version>) -> bool {
     let is_for_system = |tag: &str| match platform.os.is_windows() {
         true => tag == "win_amd64",
         false => !tag.starts_with("musl") && tag.contains("linux") && tag.ends_with(platform.arch.name()),
@@ -87,6 +87,25 @@ pub fn first_passing(
     Ok(Some(passing))
 }
 
+/// Where a wheel's member would lie in site-packages.
+pub fn installed_path(member: &str) -> &str {
+    let moved = [".data/purelib/", ".data/platlib/"].iter().find_map(|folder| member.split_once(folder));
+    moved.map_or(member, |(_, rest)| rest)
+}
+
+/// The names in a folder of a tree whose files are a map's keys.
+pub fn names_in<T>(files: &BTreeMap<String, T>, folder: &str) -> Vec<String> {
+    let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
+    let (mut names, mut from) = (Vec::new(), prefix.clone());
+    while let Some(rest) = files.range(from..).next().and_then(|(path, _)| path.strip_prefix(&prefix)) {
+        let (name, is_folder) = rest.split_once('/').map_or((rest, false), |(name, _)| (name, true));
+        // `0` follows `/`, so this skips all that a subfolder holds.
+        from = format!("{prefix}{name}{}", if is_folder { '0' } else { '\0' });
+        names.push(name.to_owned());
+    }
+    names
+}
+
 /// A wheel on the index, as it would lie in site-packages.
 pub struct WheelFiles {
     wheel: RefCell<RemoteWheel>,
@@ -98,30 +117,22 @@ impl WheelFiles {
     pub fn open(index: &PackageIndex, release: &Release) -> io::Result<Self> {
         tracing::debug!("read {}", release.wheel.name.file);
         let wheel = index.open(&release.wheel).map_err(io::Error::other)?;
-        let installed = |path: &str| {
-            let moved = [".data/purelib/", ".data/platlib/"].iter().find_map(|folder| path.split_once(folder));
-            moved.map_or(path, |(_, rest)| rest).to_owned()
-        };
-        let paths = wheel.paths().into_iter().filter(|path| !path.ends_with('/')).map(|path| (installed(&path), path));
+        let paths = wheel
+            .paths()
+            .into_iter()
+            .filter(|path| !path.ends_with('/'))
+            .map(|path| (installed_path(&path).to_owned(), path));
         Ok(Self { paths: paths.collect(), wheel: RefCell::new(wheel) })
-    }
-
-    pub fn paths(&self) -> impl Iterator<Item = &str> {
-        self.paths.keys().map(String::as_str)
     }
 }
 
 impl Files for WheelFiles {
     fn list(&self, folder: &str) -> Vec<String> {
-        let prefix = if folder.is_empty() { String::new() } else { format!("{folder}/") };
-        let (mut names, mut from) = (Vec::new(), prefix.clone());
-        while let Some(rest) = self.paths.range(from..).next().and_then(|(path, _)| path.strip_prefix(&prefix)) {
-            let (name, is_folder) = rest.split_once('/').map_or((rest, false), |(name, _)| (name, true));
-            // `0` follows `/`, so this skips all that a subfolder holds.
-            from = format!("{prefix}{name}{}", if is_folder { '0' } else { '\0' });
-            names.push(name.to_owned());
-        }
-        names
+        names_in(&self.paths, folder)
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.paths.contains_key(path)
     }
 
     fn read(&self, path: &str) -> io::Result<Vec<u8>> {

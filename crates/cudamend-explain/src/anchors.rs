@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeSet, HashMap};
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
+use cudamend_core::in_parallel;
 use regex_syntax::hir::{Hir, HirKind};
 
 use crate::pattern::Pattern;
@@ -46,13 +47,13 @@ pub fn counts(byte: u8) -> bool {
     (byte > b' ') & (byte != b'\\')
 }
 
-/// Appends the bytes of `text` that count. There is no branch, since one on every space would be mispredicted.
+/// Appends the bytes of `text` that count, in lower case. There is no branch, since one on every space would be mispredicted.
 fn squeeze(text: &[u8], into: &mut Vec<u8>) {
     let start = into.len();
     into.resize(start + text.len(), 0);
     let (room, mut length) = (&mut into[start..], 0);
     for &byte in text {
-        room[length] = byte;
+        room[length] = byte.to_ascii_lowercase();
         length += usize::from(counts(byte));
     }
     into.truncate(start + length);
@@ -68,8 +69,8 @@ pub struct Anchors {
 impl Anchors {
     pub fn new<'a>(patterns: impl Iterator<Item = &'a Pattern>) -> Self {
         let (mut phrases, mut needs, mut indices) = (Vec::new(), Vec::new(), HashMap::new());
-        for pattern in patterns {
-            let mut found = clauses(&pattern.without_spaces());
+        // Parsing the patterns is most of the time that a short log takes.
+        for mut found in in_parallel(&Vec::from_iter(patterns), |pattern| clauses(&pattern.without_spaces())) {
             found.sort_by_key(|clause| Reverse(rarity(clause)));
             found.truncate(CLAUSES_PER_PATTERN);
             let mut index_of = |mut phrase: Vec<u8>| {
@@ -82,7 +83,7 @@ impl Anchors {
             needs.push(found.into_iter().map(|clause| clause.into_iter().map(&mut index_of).collect()).collect());
         }
         let kind = Some(AhoCorasickKind::NoncontiguousNFA);
-        let automaton = AhoCorasick::builder().ascii_case_insensitive(true).kind(kind).build(&phrases);
+        let automaton = AhoCorasick::builder().kind(kind).build(&phrases);
         Self { automaton: automaton.expect("the built-in phrases fit an automaton"), phrases, needs }
     }
 

@@ -20,6 +20,7 @@ const FILES: &[&str] = &[
     include_str!("../signatures/compilers.toml"),
     include_str!("../signatures/build.toml"),
     include_str!("../signatures/packages.toml"),
+    include_str!("../signatures/changes.toml"),
     include_str!("../signatures/drift.toml"),
     include_str!("../signatures/program.toml"),
     include_str!("../signatures/harmless.toml"),

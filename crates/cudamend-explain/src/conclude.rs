@@ -238,7 +238,7 @@ pub fn conclude(matches: &Matches, given: &Given) -> Explanation {
         let context = cause.echoes.iter().copied().chain(nearest).collect();
         let known = Known { facts: BTreeMap::new(), own: &cause.hits, context, os };
         let situation = Situation::read(cause.signature.code, &known, clues.keys().copied().collect(), given);
-        let last = cause.hits.iter().max_by_key(|hit| hit.line).filter(|_| drift::is_looked_up(cause.signature));
+        let last = cause.hits.iter().max_by_key(|hit| hit.line);
         let known = known.with(
             last.and_then(|hit| drift::look_up(cause.signature, hit, situation.python.as_ref())).unwrap_or_default(),
         );
@@ -251,7 +251,9 @@ pub fn conclude(matches: &Matches, given: &Given) -> Explanation {
         let others: Vec<_> =
             cause.signature.or.iter().filter(is_new).map(|&code| alternative(code, &main, os)).collect();
         alternatives.extend(others.iter().map(|other| other.code));
-        findings.push(LoggedFinding { finding: main, confidence: cause.confidence(), ways, cure });
+        let is_guess = drift::is_looked_up(cause.signature) && known.value(drift::IS_GUESS).is_some();
+        let confidence = if is_guess { Confidence::Guess } else { cause.confidence() };
+        findings.push(LoggedFinding { finding: main, confidence, ways, cure });
         findings.extend(others.into_iter().map(LoggedFinding::guessed));
     }
     findings.sort_by_key(|logged| logged.finding.severity);

@@ -25,6 +25,7 @@ mod text;
 mod wording;
 
 use std::io::{self, Read};
+use std::sync::LazyLock;
 
 use cudamend_core::{Capability, Finding, Os, Purpose, Version};
 use schemars::JsonSchema;
@@ -114,5 +115,10 @@ pub fn explain(input: impl Read) -> io::Result<Explanation> {
 }
 
 pub fn explain_given(input: impl Read, given: &Given) -> io::Result<Explanation> {
-    Ok(conclude::conclude(&scan::scan(input)?, given))
+    let matches = std::thread::scope(|scope| {
+        // The cures are parsed while the log is read.
+        scope.spawn(|| LazyLock::force(&cure::book::BOOK));
+        scan::scan(input)
+    })?;
+    Ok(conclude::conclude(&matches, given))
 }

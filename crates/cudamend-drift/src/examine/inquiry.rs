@@ -13,6 +13,7 @@ use pep508_rs::Requirement;
 use regex::Regex;
 
 use super::{Basis, Examiner, Move};
+use crate::known::{follows_the_gpu, last_python_with};
 use crate::python::{Presence, Reader};
 use crate::releases::{Release, WheelFiles, first_passing, releases};
 use crate::sought::{Sought, owners};
@@ -259,7 +260,7 @@ impl<'a> Inquiry<'a> {
     fn provide(&mut self, module: &str) -> io::Result<Option<Cause>> {
         let missing = Missing::Module(module.to_owned());
         let Some(Provider { name, git }) = self.provider(module) else {
-            if !self.installed.is_standard_module(module) && !RETIRED_MODULES.split(' ').any(|it| it == module) {
+            if !self.installed.is_standard_module(module) && last_python_with(module).is_none() {
                 return Ok(Some(Cause::UnknownModule(module.to_owned())));
             }
             self.move_caller(&missing, None, Direction::Newer)?;
@@ -351,16 +352,6 @@ impl<'a> Inquiry<'a> {
         }
         Ok(())
     }
-}
-
-/// What Python 3.12 and 3.13 took out of the standard library and programs still import. Source: PEP 594.
-const RETIRED_MODULES: &str =
-    "aifc asynchat asyncore audioop cgi chunk crypt imghdr imp lib2to3 pipes sndhdr sunau telnetlib uu";
-
-fn follows_the_gpu(name: &str) -> bool {
-    ["torch", "torchvision", "torchaudio", "triton", "xformers", "tensorflow", "jax", "jaxlib"].contains(&name)
-        || name.starts_with("nvidia-")
-        || name.starts_with("cuda-")
 }
 
 /// The newest release that was out at a date.

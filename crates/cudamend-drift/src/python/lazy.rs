@@ -21,7 +21,10 @@ pub struct Words {
 impl Visitor<'_> for Words {
     fn visit_stmt(&mut self, statement: &Stmt) {
         let only_refuses = |body: &[Stmt]| {
-            body.last().is_some_and(Stmt::is_raise_stmt) && !body.iter().any(|it| it.is_if_stmt() || it.is_try_stmt())
+            let is_warning =
+                |it: &Stmt| it.as_expr_stmt().and_then(|it| dotted(&it.value)).is_some_and(|it| it.ends_with("warn"));
+            let ends = body.last().is_some_and(Stmt::is_raise_stmt) || body.iter().all(is_warning);
+            ends && !body.iter().any(|it| it.is_if_stmt() || it.is_try_stmt())
         };
         match statement {
             Stmt::Raise(_) => {}
@@ -121,7 +124,13 @@ impl<'a> Visitor<'a> for Flow<'a> {
     fn visit_stmt(&mut self, statement: &'a Stmt) {
         match statement {
             Stmt::FunctionDef(it) if it.name.as_str() == "__getattr__" => self.makers.push(statement),
-            Stmt::FunctionDef(_) | Stmt::ClassDef(_) => {}
+            Stmt::FunctionDef(_) => {}
+            // Pillow copies the members of its enumerations into the module.
+            Stmt::ClassDef(it) => {
+                let members = it.body.iter().filter_map(Stmt::as_assign_stmt).flat_map(|member| &member.targets);
+                let strings = members.filter_map(dotted).collect();
+                self.fillers.push(Filler { variable: self.current(&it.name), strings, sources: Vec::new() });
+            }
             Stmt::Assign(it) => it.targets.iter().for_each(|target| self.fill(statement, target, &it.value)),
             Stmt::AugAssign(it) => self.fill(statement, &it.target, &it.value),
             Stmt::AnnAssign(it) => it.value.iter().for_each(|value| self.fill(statement, &it.target, value)),

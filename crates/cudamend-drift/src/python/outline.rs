@@ -1,11 +1,13 @@
 //! The names that one module binds, and the signatures behind them.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use ruff_python_ast::visitor::{self, Visitor};
 use ruff_python_ast::{self as ast, Expr, ExprContext, PySourceType, Stmt};
 
 use super::lazy::{self, Words};
+use super::uses::Uses;
 
 #[derive(Clone, Debug, Default)]
 pub struct Function {
@@ -31,8 +33,8 @@ pub struct Class {
 
 #[derive(Clone, Debug)]
 pub enum Binding {
-    Function(Function),
-    Class(Class),
+    Function(Rc<Function>),
+    Class(Rc<Class>),
     /// An absolute dotted path: a module, or a name in one.
     Import(String),
     Other,
@@ -51,6 +53,7 @@ pub struct Outline {
     pub served: BTreeSet<String>,
     /// The top-level modules that it imports.
     pub imports: BTreeSet<String>,
+    pub uses: Uses,
 }
 
 pub fn dotted(expression: &Expr) -> Option<String> {
@@ -63,6 +66,13 @@ pub fn dotted(expression: &Expr) -> Option<String> {
     }
 }
 
+/// The module that an import reads from. Relative imports count from `package`.
+pub fn absolute(package: &str, import: &ast::StmtImportFrom) -> String {
+    let package: Vec<_> = package.split('.').collect();
+    let kept = if import.level == 0 { 0 } else { (package.len() + 1).saturating_sub(import.level as usize) };
+    package[..kept].iter().copied().chain(import.module.as_deref()).collect::<Vec<_>>().join(".")
+}
+
 fn function(definition: &ast::StmtFunctionDef) -> Function {
     let parameters = &definition.parameters;
     let name = |parameter: &ast::ParameterWithDefault| parameter.parameter.name.to_string();
@@ -71,13 +81,16 @@ fn function(definition: &ast::StmtFunctionDef) -> Function {
     if parameters.kwarg.is_some() {
         words.visit_body(&definition.body);
     }
+    let decorators: Vec<_> = definition.decorator_list.iter().filter_map(|it| dotted(&it.expression)).collect();
     Function {
         positional: parameters.posonlyargs.iter().chain(&parameters.args).map(name).collect(),
         keyword_only: parameters.kwonlyargs.iter().map(name).collect(),
         required: parameters.iter_non_variadic_params().filter(|it| it.default.is_none()).map(name).collect(),
-        takes_any_positional: parameters.vararg.is_some(),
+        // scikit-learn's way to retire arguments by position, which others have copied.
+        takes_any_positional: parameters.vararg.is_some()
+            || decorators.iter().any(|it| it.contains("deprecate_positional")),
         takes_any_keyword: parameters.kwarg.is_some(),
-        decorators: definition.decorator_list.iter().filter_map(|decorator| dotted(&decorator.expression)).collect(),
+        decorators,
         strings: words.strings,
     }
 }
@@ -116,12 +129,6 @@ impl Scope<'_> {
         }
     }
 
-    fn absolute(&self, import: &ast::StmtImportFrom) -> String {
-        let package: Vec<_> = self.package.split('.').collect();
-        let kept = if import.level == 0 { 0 } else { (package.len() + 1).saturating_sub(import.level as usize) };
-        package[..kept].iter().copied().chain(import.module.as_deref()).collect::<Vec<_>>().join(".")
-    }
-
     fn note_import(&mut self, module: &str) {
         self.outline.imports.extend(module.split('.').next().map(str::to_owned));
     }
@@ -138,8 +145,8 @@ impl Scope<'_> {
 impl Visitor<'_> for Scope<'_> {
     fn visit_stmt(&mut self, statement: &Stmt) {
         match statement {
-            Stmt::FunctionDef(it) => self.bind(&it.name, Binding::Function(function(it))),
-            Stmt::ClassDef(it) => self.bind(&it.name, Binding::Class(self.class(it))),
+            Stmt::FunctionDef(it) => self.bind(&it.name, Binding::Function(Rc::new(function(it)))),
+            Stmt::ClassDef(it) => self.bind(&it.name, Binding::Class(Rc::new(self.class(it)))),
             Stmt::Import(import) => import.names.iter().for_each(|alias| {
                 let top = alias.name.split('.').next().unwrap_or_default();
                 let (name, module) = alias.asname.as_deref().map_or((top, top), |name| (name, &alias.name));
@@ -147,7 +154,7 @@ impl Visitor<'_> for Scope<'_> {
                 self.bind(name, Binding::Import(module.to_owned()));
             }),
             Stmt::ImportFrom(import) => import.names.iter().for_each(|alias| {
-                let module = self.absolute(import);
+                let module = absolute(self.package, import);
                 self.note_import(&module);
                 match alias.name.as_str() {
                     "*" => self.outline.stars.push(module),
@@ -165,6 +172,8 @@ impl Visitor<'_> for Scope<'_> {
             Stmt::If(it) if !self.trusts_hints && dotted(&it.test).is_some_and(|it| it.ends_with("TYPE_CHECKING")) => {
                 it.elif_else_clauses.iter().for_each(|clause| self.visit_body(&clause.body));
             }
+            Stmt::If(it)
+                if it.test.as_compare_expr().is_some_and(|test| dotted(&test.left).as_deref() == Some("__name__")) => {}
             _ => visitor::walk_stmt(self, statement),
         }
     }
@@ -203,6 +212,7 @@ impl Outline {
         let mut scope = Scope { package, trusts_hints, is_stub, outline: Self::default(), fields: Vec::new() };
         scope.visit_body(body);
         let (exported, is_dynamic) = (exported(body, source), served.is_some());
-        Self { exported, is_dynamic, served: served.unwrap_or_default(), ..scope.outline }
+        let uses = Uses::of(body, package, &scope.outline.bound);
+        Self { exported, is_dynamic, served: served.unwrap_or_default(), uses, ..scope.outline }
     }
 }

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use std::io;
 use std::rc::Rc;
 
+use cudamend_core::enclosing;
+
 use super::Files;
 use super::outline::{Binding, Class, Function, Outline};
 use crate::Misfit;
@@ -38,18 +40,48 @@ pub struct Interface {
     pub definition: Definition,
     pub method: Option<String>,
     pub attributes: Vec<String>,
-    pub signature: Option<Function>,
+    pub signature: Option<Rc<Function>>,
 }
+
+/// How a module comes by a name.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Defined,
+    /// From another module of its package.
+    Imported,
+    /// From another package.
+    Foreign,
+}
+
+fn origin(module: &str, binding: &Binding) -> Origin {
+    match binding {
+        Binding::Import(path) if path.split('.').next() == module.split('.').next() => Origin::Imported,
+        Binding::Import(_) => Origin::Foreign,
+        _ => Origin::Defined,
+    }
+}
+
+/// By the file's path.
+pub type Outlines = BTreeMap<String, Rc<Outline>>;
 
 pub struct Reader<'f> {
     files: &'f dyn Files,
-    outlines: RefCell<BTreeMap<String, Rc<Outline>>>,
+    outlines: RefCell<Outlines>,
     failure: RefCell<Option<io::Error>>,
 }
 
 impl<'f> Reader<'f> {
     pub fn new(files: &'f dyn Files) -> Self {
-        Self { files, outlines: RefCell::default(), failure: RefCell::default() }
+        Self::knowing(files, Outlines::new())
+    }
+
+    /// `outlines` are those of files that have been parsed before.
+    pub fn knowing(files: &'f dyn Files, outlines: Outlines) -> Self {
+        Self { files, outlines: RefCell::new(outlines), failure: RefCell::default() }
+    }
+
+    pub fn into_outlines(self) -> Outlines {
+        self.outlines.into_inner()
     }
 
     /// Gives back an answer, unless a file that it rests on could not be read.
@@ -62,7 +94,7 @@ impl<'f> Reader<'f> {
         let path = module.replace('.', "/");
         [format!("{path}/__init__.{extension}"), format!("{path}.{extension}")]
             .into_iter()
-            .find(|file| self.exists(file))
+            .find(|file| self.files.has(file))
     }
 
     /// A module's source or compiled file, or else some file of its namespace package.
@@ -80,12 +112,7 @@ impl<'f> Reader<'f> {
 
     /// `None` where there is no such file.
     pub fn source(&self, path: &str) -> Option<String> {
-        self.exists(path).then(|| self.text(path))
-    }
-
-    fn exists(&self, path: &str) -> bool {
-        let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
-        self.files.list(folder).iter().any(|entry| entry == name)
+        self.files.has(path).then(|| self.text(path))
     }
 
     fn text(&self, path: &str) -> String {
@@ -101,6 +128,10 @@ impl<'f> Reader<'f> {
             Rc::new(Outline::of(&self.text(&path), package, extension == "pyi"))
         };
         Some(Rc::clone(self.outlines.borrow_mut().entry(path.clone()).or_insert_with(read)))
+    }
+
+    pub fn source_outline(&self, module: &str) -> Option<Rc<Outline>> {
+        self.outline(module, "py")
     }
 
     /// A module's source, and its stub where the source does not tell everything. The stub is read when it is reached.
@@ -153,39 +184,62 @@ impl<'f> Reader<'f> {
 
     /// Whether `from module import *` would bring a name that the module has.
     fn exports(&self, module: &str, name: &str) -> bool {
-        let listed = self.outlines(module).next().and_then(|outline| Some(outline.exported.as_ref()?.contains(name)));
-        listed.unwrap_or(!name.starts_with('_'))
+        let outline = self.outlines(module).next();
+        match outline.as_ref().map(|outline| (&outline.exported, &outline.bound)) {
+            Some((Some(listed), _)) => listed.contains(name),
+            // An `__all__` that is put together at run time is for the package's own names.
+            Some((None, bound))
+                if bound.contains_key("__all__")
+                    && bound.get(name).is_some_and(|it| origin(module, it) == Origin::Foreign) =>
+            {
+                false
+            }
+            _ => !name.starts_with('_'),
+        }
     }
 
-    /// Every name of a module for which [`Self::name`] gives `Served` or `Defined`, but for submodules. Each comes with
-    /// whether it is the package's own, and not merely imported from another.
-    pub fn names(&self, module: &str) -> BTreeMap<String, bool> {
+    /// Every name of a module for which [`Self::name`] gives `Served` or `Defined`, but for submodules.
+    pub fn names(&self, module: &str) -> BTreeMap<String, Origin> {
         self.names_within(module, DEPTH)
     }
 
-    fn names_within(&self, module: &str, depth: usize) -> BTreeMap<String, bool> {
+    fn names_within(&self, module: &str, depth: usize) -> BTreeMap<String, Origin> {
         let mut names = BTreeMap::new();
-        let is_foreign =
-            |it: &Binding| matches!(it, Binding::Import(path) if path.split('.').next() != module.split('.').next());
+        let passed_on = |(name, origin)| (name, if origin == Origin::Foreign { origin } else { Origin::Imported });
         for outline in self.outlines(module) {
             for star in outline.stars.iter().filter(|star| depth > 0 && *star != module) {
                 match self.outlines(star).next().and_then(|outline| outline.exported.clone()) {
-                    Some(listed) => names.extend(listed.into_iter().map(|name| (name, true))),
+                    Some(listed) => names.extend(listed.into_iter().map(|name| (name, Origin::Imported))),
                     None => names.extend(
-                        self.names_within(star, depth - 1).into_iter().filter(|(name, _)| !name.starts_with('_')),
+                        self.names_within(star, depth - 1)
+                            .into_iter()
+                            .filter(|(name, _)| self.exports(star, name))
+                            .map(passed_on),
                     ),
                 }
             }
-            names.extend(outline.served.iter().map(|name| (name.clone(), true)));
-            names.extend(outline.bound.iter().map(|(name, binding)| (name.clone(), !is_foreign(binding))));
+            names.extend(outline.served.iter().map(|name| (name.clone(), Origin::Imported)));
+            names.extend(outline.bound.iter().map(|(name, binding)| (name.clone(), origin(module, binding))));
         }
         names
     }
 
-    /// The classes and functions that a module itself defines, among those that are wanted.
-    pub fn interfaces(&self, module: &str, is_wanted: impl Fn(&str) -> bool) -> Vec<Interface> {
+    /// Each class of a module, with the last part of each name that it derives from.
+    pub fn parents_in(&self, module: &str) -> Vec<(String, String)> {
+        let mut pairs = Vec::new();
+        for (name, binding) in self.source_outline(module).iter().flat_map(|outline| &outline.bound) {
+            if let Binding::Class(class) = binding {
+                let parents = class.bases.iter().filter_map(|base| base.rsplit('.').next());
+                pairs.extend(parents.map(|parent| (name.clone(), parent.to_owned())));
+            }
+        }
+        pairs
+    }
+
+    /// The classes and functions that a module itself defines.
+    pub fn interfaces(&self, module: &str) -> Vec<Interface> {
         let (outline, mut found) = (self.outline(module, "py"), Vec::new());
-        for (name, binding) in outline.iter().flat_map(|outline| &outline.bound).filter(|(name, _)| is_wanted(name)) {
+        for (name, binding) in outline.iter().flat_map(|outline| &outline.bound) {
             let definition = Definition { module: module.to_owned(), name: name.clone() };
             let mut add = |method: Option<&str>, attributes, signature| {
                 let (definition, method) = (definition.clone(), method.map(str::to_owned));
@@ -194,11 +248,15 @@ impl<'f> Reader<'f> {
             match binding {
                 Binding::Function(function) => add(None, Vec::new(), Some(function.clone())),
                 Binding::Class(class) => {
-                    add(None, class.members.keys().cloned().collect(), None);
+                    add(None, class.members.keys().chain(&class.fields).cloned().collect(), None);
                     if !class.members.contains_key("__init__") && !class.fields.is_empty() {
-                        let keyword_only = self.lineage(&definition).into_iter().flat_map(|it| it.1.fields).collect();
-                        let generated = Function { keyword_only, takes_any_positional: true, ..Function::default() };
-                        add(Some("__init__"), Vec::new(), Some(generated));
+                        let keyword_only =
+                            self.lineage(&definition).into_iter().flat_map(|it| it.1.fields.clone()).collect();
+                        let required =
+                            class.fields.iter().filter(|it| !class.members.contains_key(*it)).cloned().collect();
+                        let generated =
+                            Function { keyword_only, required, takes_any_positional: true, ..Function::default() };
+                        add(Some("__init__"), Vec::new(), Some(Rc::new(generated)));
                     }
                     for (method, member) in &class.members {
                         if let Binding::Function(function) = member {
@@ -230,12 +288,11 @@ impl<'f> Reader<'f> {
 
     /// A definition where it was, or else under its name in an enclosing package, since files move between releases.
     fn relocated(&self, definition: &Definition) -> Option<(Definition, Binding)> {
-        let packages = std::iter::successors(Some(definition.module.as_str()), |it| Some(it.rsplit_once('.')?.0));
-        packages.into_iter().find_map(|module| self.resolve(module, &definition.name, DEPTH))
+        enclosing(&definition.module).find_map(|module| self.resolve(module, &definition.name, DEPTH))
     }
 
     /// A class and those of its ancestors that are in this tree, nearest first.
-    fn lineage(&self, class: &Definition) -> Vec<(Definition, Class)> {
+    fn lineage(&self, class: &Definition) -> Vec<(Definition, Rc<Class>)> {
         let as_class = |(place, binding)| if let Binding::Class(class) = binding { Some((place, class)) } else { None };
         let mut lineage = Vec::from_iter(self.relocated(class).and_then(as_class));
         let mut next = 0;
@@ -254,7 +311,7 @@ impl<'f> Reader<'f> {
 
     pub fn member(&self, class: &Definition, name: &str) -> Presence {
         let has =
-            |(_, class): &(_, Class)| class.members.contains_key(name) || class.fields.iter().any(|it| it == name);
+            |(_, class): &(_, Rc<Class>)| class.members.contains_key(name) || class.fields.iter().any(|it| it == name);
         if self.lineage(class).iter().any(has) { Presence::Defined } else { Presence::Absent }
     }
 

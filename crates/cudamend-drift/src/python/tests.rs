@@ -18,6 +18,7 @@ fn a_name_is_found_however_a_module_comes_by_it() {
     let others = [
         ("p/core.py", "__all__ = ['shown']\ndef shown(): ...\ndef hidden(): ..."),
         ("p/open.py", "from .core import *\n_private = x = 1"),
+        ("p/grown.py", "from builtins import int\n__all__ = []\n__all__.append(own)"),
         ("p/native.cpython-311-x86_64-linux-gnu.so", ""),
         ("p/typed.abi3.so", ""),
         ("p/typed.pyi", "x: int"),
@@ -32,6 +33,8 @@ fn a_name_is_found_however_a_module_comes_by_it() {
         ("from .open import *", "shown", Defined),
         ("from .open import *", "hidden", Absent),
         ("from .open import *", "_private", Absent),
+        ("from .grown import *", "int", Absent),
+        ("T = {'x'}\ndef __getattr__(n):\n  if n in T:\n    warnings.warn(n)\n  raise E", "x", Unknown),
         ("from .native import *", "x", Unknown),
         ("from .typed import *", "x", Defined),
         ("from elsewhere import *", "x", Unknown),
@@ -45,6 +48,8 @@ fn a_name_is_found_however_a_module_comes_by_it() {
         ("L = ['x']\nT = set(L)\nL = ['y']\n__getattr__ = serve(T)", "x", Served),
         ("T = {'x': ('x was removed', None)}\n__getattr__ = serve(T)", "x", Unknown),
         ("for n in ['x']:\n  globals()[n] = 1", "x", Served),
+        ("class E(Enum):\n  x = 1\nfor it in E:\n  setattr(module, it.name, it)", "x", Served),
+        ("if __name__ == '__main__':\n  x = 1", "x", Absent),
         ("print 'old'\ndef x(): pass", "x", Defined),
     ] {
         let files = [&others[..], &[("p/__init__.py", source)]].concat();

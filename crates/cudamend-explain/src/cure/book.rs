@@ -14,6 +14,7 @@ const OVERRIDING: &str = include_str!("../../cures/situations.toml");
 const GENERAL: &[&str] = &[
     include_str!("../../cures/driver.toml"),
     include_str!("../../cures/libraries.toml"),
+    include_str!("../../cures/changes.toml"),
     include_str!("../../cures/drift.toml"),
     include_str!("../../cures/building.toml"),
     include_str!("../../cures/packages.toml"),

@@ -6,6 +6,7 @@ use cudamend_core::install::Install;
 use cudamend_core::shell::Shell;
 use cudamend_core::{LibraryName, Os, cuda, distinct};
 use cudamend_diagnosis::action::{Action, PackageChange};
+use cudamend_drift::history;
 use cudamend_inventory::facts::Project;
 use cudamend_plan::{CondaTarget, InstallTool, Program, Switch};
 
@@ -101,11 +102,16 @@ impl<'a> Script<'a> {
         match verb {
             "" => {}
             "install" => self.install(&distinct(filled()?)),
+            "release" => self.release(&filled()?)?,
             "uninstall" => {
                 self.installer_line(self.tool.uninstall(&filled()?.join(" ").split(' ').collect::<Vec<_>>()))
             }
             "conda" => self.lines.push(self.tool.conda_install(&filled()?)),
             "python" => self.lines.push(self.tool.shell.line([self.python().to_owned()].into_iter().chain(filled()?))),
+            "mend" => {
+                let fix = ["cudamend", "fix", "--allow-version-change", "--", self.python(), "-c"].map(str::to_owned);
+                self.lines.push(self.tool.shell.line(fix.into_iter().chain(filled()?)));
+            }
             "choose" | "torch" | "triton" => self.chosen(verb, &filled()?)?,
             "libraries" => self.libraries(&filled()?)?,
             "set" => filled()?.split_first().map(|(name, value)| self.set(name, &value.concat(), false))?,
@@ -167,6 +173,14 @@ impl<'a> Script<'a> {
         let (computed, fixed): (Vec<_>, Vec<_>) = arguments.iter().partition(|argument| argument.contains("@("));
         let computed: String = computed.into_iter().filter_map(|word| self.with_version(word)).collect();
         self.installer_line(self.tool.install(&[], &fixed) + &computed);
+    }
+
+    /// A package and its version, with the limits that this release needs and does not state.
+    fn release(&mut self, words: &[String]) -> Option<()> {
+        let [package, version] = words else { return None };
+        let limits = history::limits(package, &version.parse().ok()?).into_iter().map(str::to_owned);
+        self.install(&[format!("{package}=={version}")].into_iter().chain(limits).collect::<Vec<_>>());
+        Some(())
     }
 
     /// A word in which `@(module)` stands for the version of that module, which the shell is to ask Python for.

@@ -1,0 +1,109 @@
+//! Writes the packages' tables from the releases on an index. Each package is surveyed alone, and then linked to the
+//! others.
+
+mod link;
+mod sample;
+mod sightings;
+mod sources;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+
+use cudamend_core::{Arch, Os, Platform, enclosing};
+use cudamend_store::PackageIndex;
+use pep508_rs::Requirement;
+
+pub use self::link::link;
+use self::sightings::Sightings;
+use self::sources::Sources;
+use super::KnownRelease;
+use super::table::Releases;
+pub use super::table::SELECTION;
+use crate::python::{Outlines, Reader};
+
+const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
+/// The minor versions of Python 3 that are asked about. A release that runs on the last counts as running on all later.
+const PYTHONS: std::ops::RangeInclusive<u32> = 6..=14;
+
+struct SurveyedRelease {
+    known: KnownRelease,
+    requirements: Vec<Requirement>,
+    is_compiled: bool,
+    /// What an import of the package takes from other packages.
+    imports: BTreeSet<String>,
+}
+
+/// What one package's releases show.
+pub struct Survey {
+    pub package: String,
+    /// The releases that could not be read, each with the reason.
+    pub failures: Vec<String>,
+    releases: Vec<SurveyedRelease>,
+    /// The table from its second line on.
+    changes: String,
+    /// What any part of the package takes from other packages.
+    uses: BTreeMap<String, Releases>,
+    newest_modules: BTreeSet<String>,
+}
+
+/// The modules that are loaded with a package's top-level ones.
+fn loaded_with<'m>(reader: &Reader, modules: &BTreeSet<&'m str>) -> BTreeSet<&'m str> {
+    let mut pending: Vec<_> = modules.iter().copied().filter(|module| !module.contains('.')).collect();
+    let mut loaded = BTreeSet::from_iter(pending.clone());
+    while let Some(module) = pending.pop() {
+        for path in reader.source_outline(module).iter().flat_map(|outline| &outline.uses.on_import) {
+            pending.extend(enclosing(path).filter_map(|it| modules.get(it)).filter(|it| loaded.insert(it)));
+        }
+    }
+    loaded
+}
+
+impl Survey {
+    pub fn of(index: &PackageIndex, package: &str) -> io::Result<Self> {
+        let mut survey = Self {
+            package: package.to_owned(),
+            failures: Vec::new(),
+            releases: Vec::new(),
+            changes: String::new(),
+            uses: BTreeMap::new(),
+            newest_modules: BTreeSet::new(),
+        };
+        let (mut sightings, mut previous, mut outlines) = (Sightings::default(), Sources::default(), Outlines::new());
+        for (known, files) in sample::releases_of(&index.files(package).map_err(io::Error::other)?) {
+            match Sources::fetch(index, package, &files) {
+                Ok(sources) => {
+                    // Most files are those of the release before, and need not be parsed again.
+                    outlines
+                        .retain(|path, _| sources.text(path).is_some() && sources.text(path) == previous.text(path));
+                    let reader = Reader::knowing(&sources, outlines);
+                    survey.add(known, &sources, &reader, &mut sightings);
+                    outlines = reader.into_outlines();
+                    previous = sources;
+                }
+                Err(error) => survey.failures.push(format!("{}: {error}", known.version)),
+            }
+        }
+        survey.newest_modules = previous.modules();
+        survey.changes = sightings.changes(survey.releases.len());
+        Ok(survey)
+    }
+
+    fn add(&mut self, known: KnownRelease, sources: &Sources, reader: &Reader, sightings: &mut Sightings) {
+        let (number, files) = (self.releases.len(), sources.modules());
+        let modules: BTreeSet<_> = files.iter().flat_map(|module| enclosing(module)).collect();
+        let loaded = loaded_with(reader, &modules);
+        sightings.read(number, reader, &modules, &loaded);
+        let is_foreign = |path: &&String| enclosing(path).last().is_some_and(|top| !modules.contains(top));
+        let mut imports = BTreeSet::new();
+        for &module in &modules {
+            let Some(outline) = reader.source_outline(module) else { continue };
+            for path in outline.uses.on_import.iter().chain(&outline.uses.on_call).filter(is_foreign) {
+                self.uses.entry(path.clone()).or_default().insert(number);
+            }
+            imports
+                .extend(outline.uses.on_import.iter().filter(|_| loaded.contains(module)).filter(is_foreign).cloned());
+        }
+        let (requirements, is_compiled) = (sources.requirements.clone(), sources.is_compiled());
+        self.releases.push(SurveyedRelease { known, requirements, is_compiled, imports });
+    }
+}

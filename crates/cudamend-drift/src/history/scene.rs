@@ -1,0 +1,87 @@
+//! What the text around an error shows of the packages at work. It is a report's text, which is seldom a whole traceback.
+
+use std::collections::BTreeSet;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::holding;
+use super::table::{SELECTION, Table};
+use crate::traceback::pattern;
+
+static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)[\w.~/\\-]*\w\.py\b"));
+static PACKAGE_FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)(?:-packages|\.egg|[/\\]src)[/\\](\w+)"));
+static FROM_IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bfrom ([\w.]+) import\b"));
+
+/// How a frame shows that it only hands on what another asked for.
+const RELAYS: [&str; 9] = [
+    "(*args",
+    "(*input",
+    ", *args",
+    "**kwargs)",
+    "__getattr__",
+    "_call_impl",
+    "raise AttributeError",
+    "import_module",
+    "importlib",
+];
+
+pub struct Scene<'t> {
+    log: &'t str,
+    words: BTreeSet<&'t str>,
+    shows_the_caller: bool,
+    caller: Option<Table<'static>>,
+}
+
+/// The innermost file of a traceback that asked for something itself.
+fn asking_file(text: &str) -> Option<&str> {
+    // A message's own path, in brackets, is no frame.
+    let files: Vec<_> = SOURCE_FILE.find_iter(text).filter(|file| !text[file.end()..].starts_with(')')).collect();
+    let ends = files.iter().skip(1).map(|next| next.start()).chain([text.len()]);
+    let asking =
+        files.iter().zip(ends).filter(|(file, end)| !RELAYS.iter().any(|sign| text[file.start()..*end].contains(sign)));
+    asking.last().map(|(file, _)| file.as_str())
+}
+
+impl<'t> Scene<'t> {
+    pub fn new(log: &'t str, rest: &'t str) -> Self {
+        let words = [log, rest].into_iter().flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        let before = asking_file(log);
+        // A report may put the error first, as its title.
+        let folder = before.or_else(|| asking_file(rest)).and_then(|file| PACKAGE_FOLDER.captures(file));
+        let caller = folder.and_then(|folder| holding(&folder[1]).next());
+        Self { log, words: words.collect(), shows_the_caller: before.is_some(), caller }
+    }
+
+    pub fn has_word(&self, word: &str) -> bool {
+        self.words.contains(word)
+    }
+
+    /// Whether the text names the package, or uses it under its customary short name.
+    pub fn shows(&self, table: Table) -> bool {
+        let is_used = |alias: &String| self.has_word(alias) && self.log.contains(&format!("{alias}."));
+        let is_named = |top: &str| self.words.iter().any(|word| word.eq_ignore_ascii_case(top));
+        table.top_modules().any(is_named) || SELECTION.aliases.get(table.package).is_some_and(is_used)
+    }
+
+    /// The end of a traceback that follows its error may have been cut off, so only one before it counts here.
+    pub fn shows_the_caller(&self) -> bool {
+        self.shows_the_caller
+    }
+
+    /// The package that asked for what is missing.
+    pub fn caller(&self) -> Option<Table<'static>> {
+        self.caller
+    }
+
+    /// The module of the last `from … import` before the error.
+    pub fn module_imported_from(&self) -> Option<&'t str> {
+        Some(FROM_IMPORT.captures_iter(self.log).last()?.get(1)?.as_str())
+    }
+
+    /// The name before the dot in `Class.member`, where the text has that.
+    pub fn holder_of(&self, member: &str) -> Option<&'t str> {
+        let before = &self.log[..self.log.rfind(&format!(".{member}"))?];
+        before.rsplit(|it: char| !it.is_alphanumeric() && it != '_').next()
+    }
+}

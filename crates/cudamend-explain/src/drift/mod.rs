@@ -1,0 +1,149 @@
+//! Looks a missing name up in the tables of what releases have added and removed, or in that of who provides a module.
+
+mod choice;
+
+use std::collections::BTreeMap;
+
+use cudamend_core::Version;
+use cudamend_core::requirement::normalised;
+use cudamend_drift::history::{self, History, Role};
+use cudamend_drift::{Missing, follows_the_gpu, provider_of};
+use cudamend_packages::known;
+
+use self::choice::Choice;
+use crate::catalogue::Signature;
+use crate::scan::Hit;
+
+type Facts = BTreeMap<String, String>;
+
+/// The fact that makes a finding a guess.
+pub const IS_GUESS: &str = "is_guess";
+const DRIFTED_NAME: &str = "drifted-name";
+const UNTABLED_PACKAGE: &str = "untabled-package";
+const ABSENT_PACKAGE: &str = "absent-package";
+const STATED_RANGE: &str = "stated-range";
+const TAKEN_NAME: &str = "taken-name";
+
+fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
+    pairs.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
+}
+
+/// Whether a signature's matches count only where a table knows their name.
+pub fn is_looked_up(signature: &Signature) -> bool {
+    matches!(signature.kind(), Some(DRIFTED_NAME | UNTABLED_PACKAGE | ABSENT_PACKAGE | STATED_RANGE | TAKEN_NAME))
+}
+
+/// What the tables say of a match, under the log's Python if that is known.
+pub fn look_up(signature: &Signature, hit: &Hit, python: Option<&Version>) -> Option<Facts> {
+    let missing = Missing::in_report(hit.values.get("message").unwrap_or(&hit.quote));
+    match (signature.kind(), missing) {
+        (Some(STATED_RANGE), _) => stated(hit.values.get("other")?),
+        (Some(TAKEN_NAME), _) => taken(hit.values.get("model_type")?, python),
+        (Some(UNTABLED_PACKAGE), missing) => untabled(&missing?),
+        (Some(ABSENT_PACKAGE), Some(Missing::Module(module))) => absent(&module),
+        (Some(ABSENT_PACKAGE), _) => None,
+        (_, missing) => drifted(&missing?, hit, python),
+    }
+}
+
+/// A word in a message is installed only if it is a package that the tables know, and not one that follows the GPU.
+fn stated(name: &str) -> Option<Facts> {
+    let of_module = || provider_of(&name.to_lowercase()).filter(|it| it.git.is_none()).map(|it| it.name.clone());
+    let package = Some(normalised(name)).filter(|it| !history::releases_of(it).is_empty()).or_else(of_module)?;
+    (!follows_the_gpu(&package)).then(|| facts([("drifted", Some(package))]))
+}
+
+/// transformers has a folder for each type of model.
+fn taken(model_type: &str, python: Option<&Version>) -> Option<Facts> {
+    let module = format!("transformers.models.{}", model_type.replace('-', "_"));
+    let choice = Choice::among(&history::before(&module)?, &Missing::Module(module), "", python)?;
+    let chosen = choice.release.as_ref().map(|release| release.version.to_string());
+    Some(facts([("last", Some(choice.last().version.to_string())), ("chosen", chosen)]))
+}
+
+/// A name of a well-known package whose releases the table lacks. A GPU package has signatures of its own.
+fn untabled(missing: &Missing) -> Option<Facts> {
+    let (Missing::Name { module, .. } | Missing::Module(module)) = missing else { return None };
+    let provider = provider_of(module).filter(|it| !history::covers(module) && known::package(&it.name).is_none())?;
+    let is_whole = matches!(missing, Missing::Module(_)) && absent(module).is_some();
+    let import_line = match missing {
+        Missing::Name { name, .. } => format!("from {module} import {name}"),
+        _ => format!("import {module}"),
+    };
+    (!is_whole).then(|| {
+        facts([
+            ("drifted", Some(provider.name.clone())),
+            ("lacked", Some(missing.to_string())),
+            ("import_line", Some(import_line)),
+        ])
+    })
+}
+
+fn absent(module: &str) -> Option<Facts> {
+    let provider = provider_of(module)?;
+    // Where only a part of a package is missing, the package is there.
+    let is_whole = module.rsplit_once('.').is_none_or(|(parent, _)| provider_of(parent) != Some(provider));
+    let is_for_a_gpu = known::package(&provider.name)
+        .is_some_and(|it| it.compile.is_some() || it.is_companion() || it.name == "torch");
+    is_whole.then(|| {
+        facts([
+            ("absent_module", Some(module.to_owned())),
+            ("provider", Some(provider.name.clone())),
+            ("repository", provider.git.clone()),
+            ("is_for_a_gpu", is_for_a_gpu.then(String::new)),
+        ])
+    })
+}
+
+/// What has changed, in words that follow the package's name.
+fn account(missing: &Missing, history: &History, choice: &Choice) -> String {
+    let (first, last) = (&choice.first().version, &choice.last().version);
+    match (history.role, &choice.run.before, &choice.run.after) {
+        (Role::Owner, Some(before), Some(after)) => {
+            format!("lacks {missing}, which came after {before} and was gone by {after}")
+        }
+        (Role::Owner, None, Some(after)) => format!("lacks {missing}, which was gone by {after}"),
+        (Role::Owner, ..) => format!("lacks {missing}, which is there from {first} on"),
+        (Role::Superclass, _, Some(_)) => format!("needs {missing} from code that is written for {last} or older"),
+        (Role::Superclass, ..) => format!("needs {missing} from code that is written for {first} or newer"),
+        (Role::User, ..) => format!("uses {missing}, which is gone; from {first} on it does not"),
+    }
+}
+
+fn drifted(missing: &Missing, hit: &Hit, python: Option<&Version>) -> Option<Facts> {
+    let (log, rest) = hit.excerpt.text.split_at_checked(hit.excerpt.end_of_failure)?;
+    let of_user = history::of_user(missing, log, rest);
+    let history = history::of(missing, log, rest).or(of_user)?;
+    let choice = Choice::among(&history, missing, &hit.excerpt.text, python)?;
+    // A top-level module is missing because its package is not installed, unless an installed one has dropped it.
+    if let Missing::Module(module) = missing
+        && !module.contains('.')
+        && history.role == Role::Owner
+        && (choice.run.after.is_none() || provider_of(module).is_none_or(|it| it.name != history.package()))
+    {
+        return None;
+    }
+    let user = of_user.filter(|_| history.role != Role::User).and_then(|user| {
+        let version = Choice::among(&user, missing, "", python)?.release?.version;
+        Some((user.package(), version)).filter(|(package, _)| !follows_the_gpu(package))
+    });
+    let path = missing.path();
+    Some(facts([
+        ("drifted", Some(history.package().to_owned())),
+        ("drifted_version", choice.installed.as_ref().map(ToString::to_string)),
+        (IS_GUESS, history.is_guess.then(String::new)),
+        ("account", Some(account(missing, &history, &choice))),
+        ("lacked", Some(missing.to_string())),
+        ("is_torch", (history.package() == "torch" && choice.is_too_old).then(String::new)),
+        ("first", choice.run.before.as_ref().map(|_| choice.first().version.to_string())),
+        ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
+        ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
+        ("other_python", choice.other_python.map(|minor| format!("3.{minor}"))),
+        ("user", user.as_ref().map(|(package, _)| (*package).to_owned())),
+        ("user_release", user.map(|(_, version)| version.to_string())),
+        ("replacement", path.as_deref().and_then(cudamend_port::replacement)),
+    ]))
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,181 @@
+use cudamend_core::Capability;
+
+use crate::{Given, explain_given};
+
+fn first_way(log: &str, gpu: Option<u32>) -> String {
+    let findings = explain_given(log.as_bytes(), &Given { gpu: gpu.map(Capability), driver: None }).unwrap().findings;
+    findings.first().and_then(|first| first.ways.first()).map(|way| way.inline()).unwrap_or_default()
+}
+
+#[test]
+fn the_line_keeps_a_package_to_the_releases_that_have_the_name() {
+    let old_name = "ImportError: cannot import name 'model_urls' from 'torchvision.models.resnet'";
+    for (log, gpu, expected) in [
+        ("cannot import name 'cached_download' from 'huggingface_hub'", None, "huggingface-hub==0.25.2"),
+        ("cannot import name 'clear_device_cache' from 'accelerate.utils.memory'", None, "accelerate==0.3"),
+        ("/v/lib/python3.12/a.py\nmodule 'PIL.Image' has no attribute 'ANTIALIAS'", None, "write `PIL.Image.LANCZOS`"),
+        ("/v/lib/python3.12/a.py\nNo module named 'numba.decorators'", None, "with Python 3.8"),
+        ("ModuleNotFoundError: No module named 'cv2'", None, "install opencv-python"),
+        ("TypeError: Image.__init__() got an unexpected keyword argument 'source'", None, "gradio==3."),
+        (
+            "TypeError: SFTConfig.__init__() got an unexpected keyword argument 'evaluation_strategy'",
+            None,
+            "transformers==4.",
+        ),
+        (
+            "    KMeans(n_jobs=2)\nTypeError: __init__() got an unexpected keyword argument 'n_jobs'",
+            None,
+            "scikit-learn==0.2",
+        ),
+        ("AttributeError: 'DataFrame' object has no attribute 'append'", None, "pandas==1.5"),
+        (old_name, Some(86), "torchvision==0.1"),
+        (old_name, Some(120), "no such torchvision suits this GPU"),
+    ] {
+        assert!(first_way(log, gpu).contains(expected), "{log}: {}", first_way(log, gpu));
+    }
+    for own_mistake in [
+        "  File \"a.py\", line 1\nTypeError: Image.__init__() got an unexpected keyword argument 'source'",
+        "module 'numpy' has no attribute 'arrary'",
+        "No module named 'my_helpers'",
+    ] {
+        assert_eq!(first_way(own_mistake, None), "");
+    }
+}
+
+fn assert_ways(cases: &[(&str, &str)]) {
+    for (log, expected) in cases {
+        let way = first_way(log, None);
+        assert!(way.contains(expected) && way.is_empty() == expected.is_empty(), "{log}: {way}");
+    }
+}
+
+#[test]
+fn a_release_comes_with_the_limits_that_it_does_not_state() {
+    assert_ways(&[
+        ("No module named 'diffusers.models.unet_2d_blocks'", "diffusers==0.28.2 \"huggingface-hub<=0.25.2\""),
+        ("No module named 'pytorch_lightning.utilities.distributed'", "==1.9.5 \"setuptools<=81"),
+        ("/v/lib/python3.11/a.py\n'Graph' object has no attribute 'node'\nnetworkx", "with Python 3.8"),
+        ("'DataFrame' object has no attribute 'append'", "pandas==1.5.3 \"numpy<=1.26.4\""),
+        ("module 'keras.utils.generic_utils' has no attribute 'get_custom_objects'", "\"tensorflow<=2."),
+    ]);
+}
+
+#[test]
+fn a_new_name_takes_the_first_series_that_has_it() {
+    assert_ways(&[
+        ("LoraConfig.__init__() got an unexpected keyword argument 'use_dora'", "peft==0.9."),
+        (
+            "from transformers import Blip2Processor\nImportError: cannot import name 'Blip2Processor'",
+            "transformers==4.27.",
+        ),
+    ]);
+}
+
+#[test]
+fn the_caller_decides_which_way_a_package_moves() {
+    let error = "TypeError: compute_loss() got an unexpected keyword argument 'num_items_in_batch'";
+    let called_from =
+        |file: &str| format!("File \"{file}\", line 3, in step\n  loss = self.compute_loss(model, n=n)\n{error}");
+    assert_ways(&[
+        (&called_from("/v/site-packages/transformers/trainer.py"), "transformers==4.45."),
+        (
+            &called_from("/home/a/transformers_test/run.py").replace("compute_loss()", "Trainer.compute_loss()"),
+            "transformers==4.46.",
+        ),
+        ("TypeError: OwnTrainer.training_step() takes 3 positional arguments but 4 were given", "transformers==4.45."),
+        ("TypeError: OwnTokenizer._pad() got an unexpected keyword argument 'padding_side'", "transformers==4.44."),
+        (&called_from("run.py").replace("compute_loss()", "OwnTrainer.compute_loss()"), ""),
+    ]);
+}
+
+#[test]
+fn the_package_that_uses_a_name_moves_where_its_owner_follows_the_gpu() {
+    let frame =
+        |file: &str| format!("File \"/v/lib/python3.11/site-packages/{file}\", line 2, in <module>\n  import it\n");
+    assert_ways(&[
+        (
+            &(frame("deepspeed/runtime/utils.py") + "ModuleNotFoundError: No module named 'torch._six'"),
+            "deepspeed==0.8.",
+        ),
+        (
+            &(frame("networkx/algorithms/dag.py") + "ImportError: cannot import name 'gcd' from 'fractions'"),
+            "networkx==2.",
+        ),
+    ]);
+}
+
+#[test]
+fn a_class_is_followed_to_its_ancestors_and_to_no_others() {
+    assert_ways(&[
+        ("'TfidfVectorizer' object has no attribute 'get_feature_names'", "scikit-learn==1.1."),
+        ("GradientBoostingClassifier.__init__() got an unexpected keyword argument 'n_jobs'", ""),
+        ("AttributeError: 'NoneType' object has no attribute 'get_feature_names'", ""),
+        ("has model type `own_model` but Transformers does not recognize this architecture", ""),
+        ("ModuleNotFoundError: No module named 'scripts.prepare'", ""),
+        ("ImportError: this requires somethingelse >= 2.0", ""),
+    ]);
+}
+
+#[test]
+fn a_class_is_known_by_the_words_of_its_name() {
+    assert_ways(&[
+        ("AttributeError: 'GRPOOwnTrainer' object has no attribute 'llm'", "trl==0."),
+        ("AttributeError: TWO_D", "face-alignment==1."),
+        ("AttributeError: SOME_MEMBER", ""),
+    ]);
+}
+
+#[test]
+fn a_package_that_holds_a_copy_of_a_much_used_class_is_not_taken_for_its_home() {
+    assert_ways(&[
+        ("TypeError: ChatGLMTokenizer._pad() got an unexpected keyword argument 'padding_side'", "transformers=="),
+        ("TypeError: own_forward() got an unexpected keyword argument 'padding_mask'", "transformers=="),
+    ]);
+}
+
+#[test]
+fn names_that_any_program_might_have_are_not_blamed_on_a_package() {
+    let own = |error: &str| format!("File \"train.py\", line 3, in <module>\n    main()\n{error}");
+    assert_ways(&[
+        ("AttributeError: 'Config' object has no attribute 'hidden_size'", ""),
+        ("AttributeError: 'ResNet' object has no attribute 'fc'", ""),
+        ("AttributeError: 'Block' object has no attribute 'norm1'", ""),
+        ("TypeError: __init__() got an unexpected keyword argument 'batch_size'", ""),
+        ("TypeError: build_model() got an unexpected keyword argument 'num_classes'", ""),
+        (&own("TypeError: load_audio() got an unexpected keyword argument 'sample_rate'"), ""),
+    ]);
+}
+
+#[test]
+fn the_releases_are_found_for_other_faults_than_a_missing_name() {
+    assert_ways(&[
+        ("ValueError: 'llava' is already used by a Transformers config", "transformers==4.35."),
+        ("ValueError: 'own_model' is already used by a Transformers config", ""),
+        ("LlamaAttention.forward() missing 1 required positional argument: 'position_embeddings'", "==4.47."),
+        ("AttributeError: module 'torch.version' has no attribute 'xpu'", "torch==2.6."),
+    ]);
+}
+
+#[test]
+fn a_package_without_a_table_gets_a_line_that_searches_its_releases() {
+    assert_ways(&[
+        ("module 'open3d' has no attribute 'PointCloud'", "-- python -c \"from open3d import PointCloud\""),
+        (
+            "cannot import name 'a' from 'rare.thing' (/torch/v/lib/python3.11/site-packages/rare/thing.py)",
+            "-- /torch/v/bin/python -c 'from rare.thing import a'",
+        ),
+    ]);
+}
+
+#[test]
+fn advice_suits_what_the_log_shows() {
+    for (log, wrong) in [
+        ("No matching distribution found for torch==2.6.0+cu121", "torch==2.6.0+cu121"),
+        ("Invalid handle. Cannot load symbol cudnnCreate\nCuda compilation tools, release 11.8", "cu12"),
+        ("cuda a.cpp:4: fatal error: THC/THC.h: No such file or directory", "cu102"),
+        ("a.cu(3): error: identifier \"cudaThreadSynchronize\" is undefined", "newer"),
+    ] {
+        let way = first_way(log, None);
+        assert!(!way.is_empty() && !way.contains(wrong), "{log}: {way}");
+    }
+}
