@@ -36,8 +36,11 @@ fn having(best: &Candidate, peers: &[Candidate]) -> History {
 
 /// The releases that do not ask a subclass for something: those before it came, or else those after it went.
 fn before_it_was_asked(askers: &[Candidate]) -> Option<History> {
-    let (table, asking) =
-        (askers.first()?.entry.table, Releases(askers.iter().fold(0, |all, it| all | it.entry.releases.0)));
+    let table = askers.first()?.entry.table;
+    // A few methods may have had a parameter of that name from the start, for a purpose of their own.
+    let later: Vec<_> = askers.iter().filter(|it| !it.entry.releases.contains(0)).copied().collect();
+    let askers = if 2 * later.len() > askers.len() { &later } else { askers };
+    let asking = Releases(askers.iter().fold(0, |all, it| all | it.entry.releases.0));
     let (releases, first) = (table.releases(), asking.runs().first()?.0);
     let is_recent =
         first.checked_sub(1).and_then(|last| releases.get(last)).is_some_and(|it| it.date.year() >= EARLIEST_CHANGE);
@@ -85,6 +88,8 @@ fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Mis
         let is_hook = is_method && (is_private(function) || matches!(misfit, Misfit::Positional(_)));
         let is_packages_own = (is_handed_down || is_hook) && peers.iter().any(|peer| !peer.entry.is_removed());
         match scene.shows_the_caller() {
+            // The very method has lost it, so the package only hands on what the program passed.
+            _ if best.kinship == Kinship::Same && best.entry.is_removed() && !is_patch => Some(having(best, peers)),
             _ if ["__init__", "__new__"].contains(&function) || matches!(misfit, Misfit::Omitted(_)) => {
                 Some(having(best, peers))
             }

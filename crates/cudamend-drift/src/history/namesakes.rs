@@ -9,12 +9,14 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 use super::scene::Scene;
-use super::table::{Entry, LEAST_HEIRS, TABLES, Table};
+use super::table::{Entry, LEAST_HEIRS, TABLES, Table, callable};
 use super::{History, Role};
 use crate::traceback::pattern;
 
 /// Methods that nearly every class has.
 const COMMON_METHODS: [&str; 4] = ["__init__", "__call__", "forward", "call"];
+/// How many packages may have a class of one name for that name to be rare.
+const MOST_NAMESAKES: usize = 3;
 /// On weak evidence, code is not taken to be written for a release from before this year.
 pub const EARLIEST_CHANGE: i16 = 2021;
 
@@ -79,6 +81,11 @@ fn words_in(name: &str) -> impl Iterator<Item = &str> {
 
 pub fn word_count(name: &str) -> usize {
     words_in(name).count()
+}
+
+/// Whether few packages have a class of this name, so that a program is unlikely to have one either.
+fn is_rare(class: &str) -> bool {
+    TABLES.iter().filter(|table| !table.entries_of(&callable(class, None)).is_empty()).count() <= MOST_NAMESAKES
 }
 
 /// What kind of thing a class is: the `Tokenizer` of `BertTokenizer`.
@@ -169,9 +176,9 @@ impl Question<'_> {
         let (peers, rivals): (Vec<&Candidate>, Vec<_>) = alike.partition(|it| it.is_peer_of(candidate));
         let is_of_most_used = |it: &&&Candidate| it.entry.table.is_among_most_used();
         if !candidate.entry.table.is_among_most_used() {
-            let has_long_name = class.is_some_and(|(owner, _)| class_words > 1 && owner.len() > 12);
+            let has_rare_name = || rivals.is_empty() && class.is_some_and(|(owner, _)| is_rare(owner));
             return match candidate.kinship {
-                Kinship::Same | Kinship::Heir if class.is_some() => with_class > 3 || has_long_name,
+                Kinship::Same | Kinship::Heir if class.is_some() => with_class > 3 || has_rare_name(),
                 Kinship::Same => rivals.is_empty() && words > 4,
                 Kinship::Unstated => rivals.is_empty() && words > 1 + usize::from(self.function.is_some()),
                 _ => false,
@@ -184,7 +191,9 @@ impl Question<'_> {
             Kinship::Same | Kinship::Heir if class_words > 1 || with_class > 4 => true,
             Kinship::Same | Kinship::Heir if !is_recent => false,
             Kinship::Same if with_class == 2 => is_bare || self.scene.caller().is_some(),
-            Kinship::Same | Kinship::Heir => with_class > 2 && (is_bare || class.is_some()),
+            Kinship::Same | Kinship::Heir => {
+                with_class > 2 && (is_bare || class.is_some_and(|(owner, method)| method.is_some() || is_rare(owner)))
+            }
             _ if self.scene.caller().is_some() => false,
             Kinship::Base => words > 2,
             Kinship::Unstated => {

@@ -82,6 +82,11 @@ fn the_caller_decides_which_way_a_package_moves() {
             &called_from("/home/a/transformers_test/run.py").replace("compute_loss()", "Trainer.compute_loss()"),
             "transformers==4.46.",
         ),
+        (
+            "File \"/v/site-packages/transformers/pipelines/base.py\", line 3, in __init__\n  self.check()\nTypeError: \
+             TokenClassificationPipeline._sanitize_parameters() got an unexpected keyword argument 'grouped_entities'",
+            "transformers==4.57.",
+        ),
         ("TypeError: OwnTrainer.training_step() takes 3 positional arguments but 4 were given", "transformers==4.45."),
         ("TypeError: OwnTokenizer._pad() got an unexpected keyword argument 'padding_side'", "transformers==4.44."),
         (&called_from("run.py").replace("compute_loss()", "OwnTrainer.compute_loss()"), ""),
@@ -120,6 +125,7 @@ fn a_class_is_followed_to_its_ancestors_and_to_no_others() {
 fn a_class_is_known_by_the_words_of_its_name() {
     assert_ways(&[
         ("AttributeError: 'GRPOOwnTrainer' object has no attribute 'llm'", "trl==0."),
+        ("AttributeError: 'Hypothesis' object has no attribute 'timestep'", "nemo-toolkit==2.1."),
         ("AttributeError: TWO_D", "face-alignment==1."),
         ("AttributeError: SOME_MEMBER", ""),
     ]);
@@ -142,6 +148,7 @@ fn names_that_any_program_might_have_are_not_blamed_on_a_package() {
         ("AttributeError: 'Block' object has no attribute 'norm1'", ""),
         ("TypeError: __init__() got an unexpected keyword argument 'batch_size'", ""),
         ("TypeError: build_model() got an unexpected keyword argument 'num_classes'", ""),
+        (&own("AttributeError: 'Attention' object has no attribute 'num_heads'"), ""),
         (&own("TypeError: load_audio() got an unexpected keyword argument 'sample_rate'"), ""),
     ]);
 }
