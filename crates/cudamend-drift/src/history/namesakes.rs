@@ -220,7 +220,8 @@ impl Question<'_> {
         let best = equals.next()?;
         // A package that has always passed a keyword cannot be the one that has begun to, but the next may be.
         let of_others = || equals.find_map(|next| read(next, &peers(next)).filter(|it| it.role == Role::Superclass));
-        let is_distinctive = best.entry.callable().is_some_and(|(owner, _)| word_count(owner) > 1);
+        let is_distinctive =
+            self.telling_words() > 3 || best.entry.callable().is_some_and(|(owner, _)| word_count(owner) > 1);
         let is_guess = best.evidence == Evidence::None && (best.kinship < Kinship::Heir || !is_distinctive);
         Some(History { is_guess, ..read(best, &peers(best)).or_else(of_others)? })
     }

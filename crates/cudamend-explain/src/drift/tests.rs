@@ -175,6 +175,13 @@ fn a_package_without_a_table_gets_a_line_that_searches_its_releases() {
 }
 
 #[test]
+fn an_import_that_the_program_did_without_does_not_come_before_its_error() {
+    let log = "A matching Triton is not available\nError caught was: No module named 'triton.language'\n\
+        ImportError: cannot import name 'CrossAttention' from 'diffusers.models.attention'";
+    assert_ways(&[(log, "diffusers==0.14.0")]);
+}
+
+#[test]
 fn advice_suits_what_the_log_shows() {
     for (log, wrong) in [
         ("No matching distribution found for torch==2.6.0+cu121", "torch==2.6.0+cu121"),
