@@ -73,7 +73,7 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::OwnCode(place) => write!(formatter, "the error is in the program's own code, at {place}"),
+            Self::OwnCode(place) => write!(formatter, "the error is raised in the program's own code, at {place}"),
             Self::Memory => write!(formatter, "it ran out of memory: use a smaller model or batch, or free some"),
             Self::Killed => write!(formatter, "it was killed, as the system does when memory runs out"),
             Self::OtherEnvironment(site) => {

@@ -43,7 +43,11 @@ static STATED_REQUIREMENT: LazyLock<Regex> = LazyLock::new(|| {
 
 impl<'a> Inquiry<'a> {
     pub fn new(examiner: &'a Examiner, installed: &'a Installed, failure: &'a Failure) -> Self {
-        let frames = failure.frames().into_iter().filter(|frame| !installed.is_standard(&frame.file)).collect();
+        let mut frames: Vec<_> = failure.frames().into_iter().filter(|it| !installed.is_standard(&it.file)).collect();
+        // A `__getattr__`, such as that of torch's modules, only reports what the frame before it asked for.
+        if frames.len() > 1 && Missing::of(failure.root()).is_some() {
+            frames.pop_if(|frame| frame.code.starts_with("raise AttributeError"));
+        }
         Self { examiner, installed, failure, frames, moves: Vec::new() }
     }
 

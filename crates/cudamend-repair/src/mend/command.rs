@@ -66,7 +66,7 @@ impl UsersCommand {
             (None, cause) if stage.failure.is_none() && !cause.is_named() => "it printed no Python error".to_owned(),
             // A place in a script of ours means nothing to the user.
             (None, Cause::OwnCode(place)) if self.title.is_some() && is_in_script(place) => {
-                "the error is in the program's own code".to_owned()
+                "the error is raised in the program's own code".to_owned()
             }
             (None, cause) => cause.to_string(),
         };
