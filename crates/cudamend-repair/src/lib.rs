@@ -19,6 +19,7 @@ pub mod port;
 pub mod proof;
 mod proposal;
 mod recipe;
+mod record;
 mod session;
 mod site;
 mod supposed;

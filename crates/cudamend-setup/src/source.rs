@@ -92,7 +92,14 @@ pub(crate) fn respellings(folder: &Path) -> Vec<(PathBuf, String)> {
         let new: String = text.split_inclusive(ends).map(respell).collect();
         (new != text).then(|| (PathBuf::from(name), new))
     };
-    ["setup.py", "setup.cfg", "requirements.txt"].into_iter().filter_map(mended).collect()
+    // A build script reads its extras from files such as `requirements/docs.txt`.
+    let files = walkdir::WalkDir::new(folder).max_depth(2).sort_by_file_name().into_iter().flatten();
+    let files = files.filter(|entry| entry.file_type().is_file());
+    let names = files.filter_map(|entry| Some(entry.path().strip_prefix(folder).ok()?.to_str()?.to_owned()));
+    let is_read = |name: &String| {
+        ["setup.py", "setup.cfg"].contains(&name.as_str()) || (name.contains("requirements") && name.ends_with(".txt"))
+    };
+    names.filter(is_read).filter_map(|name| mended(&name)).collect()
 }
 
 impl SourceFiles {
@@ -180,7 +187,10 @@ mod tests {
         let script = "setup(\n)\ncount >= 3.\nif count >= 3.:\n    extras = {'a': [\"opencv-python>=3.\", 'torch >= 1.7.*', 'six>=1']}\n";
         std::fs::write(folder.path().join("setup.py"), script).unwrap();
         let mended = script.replace("python>=3.", "python>=3").replace("torch >= 1.7.*", "torch>=1.7");
-        assert_eq!(respellings(folder.path()), [(PathBuf::from("setup.py"), mended)]);
+        std::fs::create_dir(folder.path().join("requirements")).unwrap();
+        std::fs::write(folder.path().join("requirements/extra.txt"), "torchtext>=0.8.*\n").unwrap();
+        let extra = (PathBuf::from("requirements/extra.txt"), "torchtext>=0.8\n".to_owned());
+        assert_eq!(respellings(folder.path()), [extra, (PathBuf::from("setup.py"), mended)]);
     }
 
     #[test]

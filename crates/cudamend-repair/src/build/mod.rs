@@ -2,6 +2,7 @@
 
 mod inputs;
 mod jobs;
+mod metadata;
 mod porting;
 mod setup;
 mod source;
@@ -151,6 +152,7 @@ impl Build {
             WheelName::parse(&built).ok_or_else(|| RepairError::Declined("its build made no wheel".to_owned()))?;
 
         let wheel = folder.join("wheels").join(built);
+        metadata::respell_requirements(&wheel)?;
         let inputs = Inputs::read(&folder, switches);
         if let Some(path) = inputs.foreign_path(site, self.source.scratch.path()) {
             site.fixer.step(&format!("the wheel is not kept for the next time: its build read {}", path.display()));

@@ -13,6 +13,7 @@ use cudamend_port::{Audience, Finding, Language, Port, SourceFile, Versions, por
 use super::installed::Owner;
 use super::{packages_of, read_sources, versions_in};
 use crate::journal::Changes;
+use crate::record::record_with;
 use crate::session::Work;
 use crate::{RepairError, Replacement, source_files};
 
@@ -119,8 +120,10 @@ impl Porting {
 
     fn editing(owner: &Owner, site: &Path, port: &Port) -> Self {
         let changes = port.changes();
-        let record =
-            owner.record_with(changes.iter().map(|(path, _, after)| (*path, &**after)).collect::<BTreeMap<_, _>>());
+        let record = record_with(
+            &owner.record,
+            changes.iter().map(|(path, _, after)| (*path, &**after)).collect::<BTreeMap<_, _>>(),
+        );
         let replacement = |(path, before, after): (&str, Option<&[u8]>, _)| Replacement {
             path: site.join(path),
             before: before.map(<[u8]>::to_vec),

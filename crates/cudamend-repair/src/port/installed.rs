@@ -1,10 +1,7 @@
-//! The installed package that a file belongs to, and its RECORD once some of its files have been replaced.
+//! The installed package that a file belongs to.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use base64::Engine;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use cudamend_core::Host;
 use cudamend_inventory::read::packages::{Distribution, record_fields};
 
@@ -31,28 +28,5 @@ impl Owner {
     pub fn files(&self) -> impl Iterator<Item = PathBuf> + use<> {
         let paths = self.record.lines().filter_map(|line| Some(PathBuf::from(record_fields(line)?.0)));
         Vec::from_iter(paths.filter(|path| path.is_relative() && !path.starts_with(".."))).into_iter()
-    }
-
-    /// The RECORD with the hashes and sizes of these files, which may be new.
-    pub fn record_with(&self, mut files: BTreeMap<&str, &[u8]>) -> String {
-        let newline = if self.record.contains("\r\n") { "\r\n" } else { "\n" };
-        let row = |path: &str, content: &[u8]| {
-            let path =
-                if path.contains([',', '"']) { format!("\"{}\"", path.replace('"', "\"\"")) } else { path.to_owned() };
-            format!(
-                "{path},sha256={},{}{newline}",
-                URL_SAFE_NO_PAD.encode(cudamend_store::sha256_of(content)),
-                content.len()
-            )
-        };
-        let mut record = String::new();
-        for line in self.record.lines() {
-            match record_fields(line).and_then(|(path, ..)| files.remove_entry(path.as_str())) {
-                Some((path, content)) => record += &row(path, content),
-                None => record.extend([line, newline]),
-            }
-        }
-        record.extend(files.into_iter().map(|(path, content)| row(path, content)));
-        record
     }
 }

@@ -201,6 +201,19 @@ fn an_old_setup_script_and_an_old_source_release_are_built_with_the_tools_of_the
     assert!(!sandbox.path("app/app.egg-info").exists());
 }
 
+/// No file holds the requirement as it ends up in the wheel, so only the wheel can be mended.
+#[test]
+fn a_wheel_with_a_requirement_that_installers_now_refuse_is_mended() {
+    let sandbox = Sandbox::new();
+    let script = "from setuptools import setup\n\
+        setup(name='app', packages=['app'], install_requires=['setuptools<60', 'wheel'],\n\
+        extras_require={'a': ['six>=1.7' + '.*']})\n";
+    sandbox.write("app/setup.py", script);
+    sandbox.write("app/app/__init__.py", "");
+    let words = ["install", "--project", "app", "--yes", "--as-of", "2022-06-30", "--python-version", "3.10"];
+    sandbox.cudamend(&words).args(RTX_5090).ends_with(0).says("Works: loaded app");
+}
+
 #[test]
 fn a_repository_gets_the_commit_of_the_date() {
     let shop = Shop::for_project();
