@@ -136,7 +136,9 @@ fn use_in_place(host: &dyn Host, package: &Distribution, source: &Path) -> io::R
         by_top.entry(path.split('/').next().unwrap_or(path)).or_default().push(path);
     }
 
-    let (mut roots, mut built, mut is_whole) = (Vec::new(), BTreeMap::new(), true);
+    // With no `__init__.py`, `find_packages` finds nothing. Old pip put the folder on the path all the same.
+    let whole_folder = source.to_str().filter(|folder| by_top.is_empty() && !folder.contains(['\n', '\r']));
+    let (mut roots, mut built, mut is_whole) = (Vec::from_iter(whole_folder.map(str::to_owned)), BTreeMap::new(), true);
     for (top, files) in by_top {
         let Some(root) = import_root(source, &files) else {
             is_whole &= !files.iter().any(|file| file.ends_with(".py"));

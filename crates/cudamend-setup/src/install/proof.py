@@ -60,6 +60,27 @@ def projects_traceback():
     return "".join(traceback.format_exception(kind, error, frames))
 
 
+def imported_by(script):
+    # type: (Any) -> Iterator[str]
+    for text, _ in script["imports"]:
+        for node in ast.walk(ast.parse(text)):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+                yield node.module
+
+
+def needed_folders(lent, modules):
+    # type: (list[str], set[str]) -> list[str]
+    """Those of the folders that the proof has put on the path in which alone one of the modules can be found."""
+    find, own = importlib.machinery.PathFinder.find_spec, list(sys.path)
+    for folder in lent:
+        if folder in own:
+            own.remove(folder)
+    tops = {name.split(".")[0] for name in modules}
+    return [folder for folder in lent if any(find(top, [folder]) and not find(top, own) for top in tops)]
+
+
 class Proof:
     def __init__(self, request):
         # type: (Any) -> None
@@ -113,7 +134,10 @@ class Proof:
             for text, line in script["imports"]:
                 exec(compile("\n" * (line - 1) + text, path, "exec"), names)
 
-        self.attempt(script["file"], run_imports)
+        if self.attempt(script["file"], run_imports):
+            lent = self.request["path"] + [self.request["root"]]
+            for needed in needed_folders(lent, (set(sys.modules) - known) | set(imported_by(script))):
+                self.write(subject=script["file"], state="borrowed", output=needed)
         sys.path[:] = search_path
         # Another script's folder may have other modules under the same names, such as `utils`.
         if folder != self.request["root"]:

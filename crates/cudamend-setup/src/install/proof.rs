@@ -49,6 +49,8 @@ pub struct ProjectProof {
     pub modules: Vec<String>,
     /// The scripts whose imports load. Their bodies are not run.
     pub scripts: Vec<String>,
+    /// The project's folders that must be on `PYTHONPATH` for those scripts to find its modules.
+    pub python_path: BTreeSet<String>,
     /// How many further modules of the project load.
     pub other_modules: usize,
     /// Whether `modules` are the project's requirements, since it has no code of its own to prove.
@@ -90,6 +92,8 @@ enum State {
     Failed,
     /// It called `sys.exit`, as one that parses its arguments does.
     Exited,
+    /// The script has passed only because the folder in `output` was on the path.
+    Borrowed,
     Finished,
 }
 
@@ -202,6 +206,7 @@ impl Subjects {
             let mut failure = Failure::new(subject, output);
             match state {
                 State::Finished => proof.imported.clone_from(imported),
+                State::Borrowed => drop(proof.python_path.insert(output.clone())),
                 State::Passed if LAZY_PARTS.contains(&subject.as_str()) => {}
                 State::Passed if script.is_some() => proof.scripts.push(subject.clone()),
                 State::Passed if is_required => proof.modules.push(subject.clone()),
@@ -254,7 +259,8 @@ impl ProjectProof {
             listed(names.iter().take(NAMED).cloned().chain(more))
         };
         let modules = Some(some(&self.modules)).filter(|names| !names.is_empty());
-        let scripts = (!self.scripts.is_empty()).then(|| format!("the imports of {}", some(&self.scripts)));
+        let condition = if self.python_path.is_empty() { "" } else { " (with PYTHONPATH set as below)" };
+        let scripts = (!self.scripts.is_empty()).then(|| format!("the imports of {}{condition}", some(&self.scripts)));
         let count = self.other_modules;
         let others = (count > 0).then(|| format!("{count} further module{}", if count == 1 { "" } else { "s" }));
         let parts: Vec<_> = [modules, scripts, others].into_iter().flatten().collect();

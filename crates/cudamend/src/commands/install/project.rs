@@ -288,6 +288,7 @@ impl<'a> Installation<'a> {
     fn report(&self, outcome: Outcome, document: &mut Document) -> anyhow::Result<()> {
         let Outcome { report, plan, is_new, failure, proof, mended, ported, warnings, next_steps } = outcome;
         document.describe(&plan);
+        (document.project_proof, document.mended, document.ported) = (proof, mended, ported);
         self.conclude(report, is_new, failure, document)?;
         let install = &mut document.install;
         install.next_steps.splice(..0, next_steps);
@@ -300,7 +301,6 @@ impl<'a> Installation<'a> {
             let line = Shell::usual(Os::CURRENT).line(words);
             install.next_steps.push(format!("to edit the project's files, {gain}: {line}"));
         }
-        (document.project_proof, document.mended, document.ported) = (proof, mended, ported);
         document.left_out.extend(warnings);
         Ok(())
     }
@@ -335,6 +335,14 @@ impl<'a> Installation<'a> {
             install.findings.clear();
         } else if !is_active {
             install.next_steps.push(format!("to use the environment: {}", self.activation(python.map(|it| it.kind))));
+        }
+        let folders = Vec::from_iter(document.project_proof.iter().flat_map(|it| it.python_path.iter().cloned()));
+        if install.is_done() && !folders.is_empty() {
+            let line =
+                Shell::usual(Os::CURRENT).assignment("PYTHONPATH", Some(&folders.join(Os::CURRENT.list_separator())));
+            install
+                .next_steps
+                .extend(line.map(|line| format!("for its scripts to find the project's modules: {line}")));
         }
         Ok(())
     }

@@ -215,6 +215,26 @@ fn a_wheel_with_a_requirement_that_installers_now_refuse_is_mended() {
 }
 
 #[test]
+fn a_script_in_a_subfolder_runs_as_the_report_says() {
+    for setup in [None, Some("from setuptools import *\nsetup(name='app', packages=find_packages())\n")] {
+        let sandbox = Sandbox::new();
+        setup.iter().for_each(|script| drop(sandbox.write("app/setup.py", script)));
+        sandbox.write("app/requirements.txt", "six\n");
+        sandbox.write("app/README.md", "```sh\npython scripts/sample.py\n```\n");
+        sandbox.write("app/shapes/util.py", "import six\n");
+        let script = sandbox.write("app/scripts/sample.py", "from shapes.util import six\n");
+        let words =
+            ["install", "--project", "app", "--yes", "--json", "--as-of", "2022-06-30", "--python-version", "3.10"];
+        let report = sandbox.cudamend(&words).args(RTX_5090).ends_with(0).json();
+        let folders = report["project_proof"]["python_path"].as_array().unwrap();
+        assert_eq!(folders.len(), usize::from(setup.is_none()), "{report}");
+        assert_eq!(report["next_steps"].to_string().contains("PYTHONPATH"), setup.is_none());
+        let mut python = sandbox.command(sandbox.path("app/.venv/bin/python"));
+        python.arg(script).envs(folders.iter().map(|folder| ("PYTHONPATH", folder.as_str().unwrap()))).ends_with(0);
+    }
+}
+
+#[test]
 fn a_repository_gets_the_commit_of_the_date() {
     let shop = Shop::for_project();
     for day in ["2025-09-01", "2025-12-01"] {
