@@ -7,9 +7,9 @@ use cudamend_core::{CudaVersion, cuda};
 use cudamend_packages::package::Package;
 use cudamend_packages::releases::{Release, Wheels};
 use cudamend_packages::tables;
-use cudamend_store::{IndexSettings, PackageIndex, StoreError};
+use cudamend_store::{IndexSettings, ListedFile, PackageIndex, StoreError};
 
-use crate::{table, wheels};
+use crate::wheels;
 
 /// PyTorch builds for its default CUDA's major version and for the one before it.
 fn candidates() -> impl Iterator<Item = CudaVersion> {
@@ -25,7 +25,7 @@ pub(crate) fn add_builds(package: &Package, distribution: &str, releases: &mut [
         let mut files = match index.files(distribution) {
             // Its server answers 403 for a page that it lacks.
             Err(StoreError::Refused { .. }) => continue,
-            files => table::by_version(files.map_err(io::Error::other)?),
+            files => ListedFile::by_version(files.map_err(io::Error::other)?),
         };
         for (release, found) in releases.iter().zip(&mut found) {
             let groups = wheels::groups(&index, package, &files.remove(&release.version).unwrap_or_default())?;

@@ -1,6 +1,5 @@
 //! One distribution's rows, from its page on an index.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use cudamend_packages::package::Package;
@@ -10,23 +9,6 @@ use jiff::Timestamp;
 use pep440_rs::{Version, VersionSpecifiers};
 
 use crate::{metadata, wheels};
-
-fn source_version(file: &ListedFile) -> Option<&str> {
-    let stem = [".tar.gz", ".zip"].iter().find_map(|ending| file.name().strip_suffix(ending))?;
-    Some(stem.rsplit_once('-')?.1)
-}
-
-/// The files of each final release. A local tag is no part of the version.
-pub(crate) fn by_version(files: Vec<ListedFile>) -> BTreeMap<Version, Vec<ListedFile>> {
-    let mut releases = BTreeMap::<_, Vec<_>>::new();
-    for file in files {
-        let text = file.wheel().map(|wheel| wheel.name.version).or(source_version(&file).map(str::to_owned));
-        if let Some(version) = text.and_then(|text| text.parse::<Version>().ok()).filter(|it| !it.any_prerelease()) {
-            releases.entry(version).or_default().push(file);
-        }
-    }
-    releases
-}
 
 /// The rows of the releases that `is_wanted` takes, oldest first.
 pub fn table(
@@ -38,7 +20,7 @@ pub fn table(
     let mut files = index.files(distribution).map_err(io::Error::other)?;
     // The user's first index may be one of PyTorch's, whose builds are not the usual ones.
     files.retain(|file| file.wheel().is_none_or(|wheel| wheel.name.local.is_empty()));
-    let mut releases = Vec::from_iter(by_version(files));
+    let mut releases = Vec::from_iter(ListedFile::by_version(files));
     releases.retain(|(version, _)| Some(version) >= package.since.as_ref() && is_wanted(version));
     cudamend_core::in_parallel(&releases, |(version, files)| row(index, package, version, files)).into_iter().collect()
 }
@@ -51,7 +33,7 @@ fn row(index: &PackageIndex, package: &Package, version: &Version, files: &[List
     let files: Vec<_> = files.iter().filter(|file| file.is_yanked == release.is_yanked).cloned().collect();
     let pythons = files.last().and_then(|file| file.requires_python.as_ref()?.parse::<VersionSpecifiers>().ok());
     release.python = pythons.map(|range| range.to_string().replace(' ', "")).unwrap_or_default();
-    let source = files.iter().find(|file| source_version(file).is_some());
+    let source = files.iter().find(|file| file.source_version().is_some());
     release.has_source = source.is_some();
 
     let groups = wheels::groups(index, package, &files)?;

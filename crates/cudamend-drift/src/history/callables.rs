@@ -44,9 +44,10 @@ fn before_it_was_asked(askers: &[Candidate]) -> Option<History> {
     let (releases, first) = (table.releases(), asking.runs().first()?.0);
     let is_recent =
         first.checked_sub(1).and_then(|last| releases.get(last)).is_some_and(|it| it.date.year() >= EARLIEST_CHANGE);
-    let (after, is_gone) = (u128::MAX << asking.last()? << 1, asking.last()? + 1 < releases.len());
-    let fitting = if is_recent { Some((1 << first) - 1) } else { is_gone.then_some(after) };
-    Some(History::new(table, Releases(fitting?), Role::Superclass))
+    let last = asking.last()?;
+    let is_gone = last + 1 < releases.len();
+    let fitting = if is_recent { Releases::before(first) } else { is_gone.then(|| Releases::after(last))? };
+    Some(History::new(table, fitting, Role::Superclass))
 }
 
 pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {

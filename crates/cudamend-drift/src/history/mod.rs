@@ -153,7 +153,7 @@ pub fn of(missing: &Missing, log: &str, rest: &str) -> Option<History> {
 pub fn before(module: &str) -> Option<History> {
     let entry = entry_of_module(module)?;
     let (first, _) = *entry.releases.runs().first()?;
-    Some(History::new(entry.table, Releases((1 << first) - 1), Role::Superclass))
+    Some(History::new(entry.table, Releases::before(first), Role::Superclass))
 }
 
 /// The later releases of the package that the traceback ends in, if they no longer ask for what is missing.
@@ -161,5 +161,5 @@ pub fn of_user(missing: &Missing, log: &str, rest: &str) -> Option<History> {
     let path = missing.path()?;
     let table = Scene::new(log, rest).caller()?;
     let last_use = enclosing(&path).find_map(|path| table.entry(USES, path))?.releases.last()?;
-    Some(History::new(table, Releases(u128::MAX << last_use << 1), Role::User))
+    Some(History::new(table, Releases::after(last_use), Role::User))
 }

@@ -134,15 +134,18 @@ impl Question<'_> {
         let is_placed = TABLES.iter().zip(&lineages).any(|(table, lineage)| is_at_home(table, lineage));
         let (mut all, ancestors) = (Vec::new(), lineages.concat());
         for (table, lineage) in TABLES.iter().zip(&lineages) {
-            let evidence = || match self.scene.caller() {
+            let entries = table.entries(self.word);
+            if entries.is_empty() {
+                continue;
+            }
+            let evidence = match self.scene.caller() {
                 Some(caller) if caller.package == table.package => Evidence::Caller,
                 _ if self.scene.shows(*table) || is_at_home(table, lineage) => Evidence::Named,
                 _ => Evidence::None,
             };
-            let candidate = |entry| {
-                Some(Candidate { entry, kinship: self.kinship(entry, &ancestors, is_placed)?, evidence: evidence() })
-            };
-            all.extend(table.entries(self.word).into_iter().filter_map(candidate));
+            let candidate =
+                |entry| Some(Candidate { entry, kinship: self.kinship(entry, &ancestors, is_placed)?, evidence });
+            all.extend(entries.into_iter().filter_map(candidate));
         }
         all
     }
@@ -155,12 +158,12 @@ impl Question<'_> {
 
     fn is_believed(&self, candidate: &Candidate, all: &[Candidate]) -> bool {
         let words = self.telling_words();
-        let is_widespread = all.iter().filter(|it| it.is_peer_of(candidate)).count() >= LEAST_HEIRS;
+        let is_widespread = || all.iter().filter(|it| it.is_peer_of(candidate)).count() >= LEAST_HEIRS;
         match (candidate.kinship, candidate.evidence) {
             (_, Evidence::None) => self.is_believed_by_name(candidate, all),
             (Kinship::Same, _) => true,
             (Kinship::Heir, _) => words > 0,
-            (Kinship::Unstated, Evidence::Caller) => words > 1 || (words == 1 && is_widespread),
+            (Kinship::Unstated, Evidence::Caller) => words > 1 || (words == 1 && is_widespread()),
             (Kinship::Base | Kinship::Unstated, _) => words > 1,
             (Kinship::Unrelated, Evidence::Caller) => words > 1 && self.function != Some("__init__"),
             (Kinship::Unrelated, Evidence::Named) => false,

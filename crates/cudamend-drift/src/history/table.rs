@@ -65,6 +65,14 @@ pub struct Releases(pub u128);
 impl Releases {
     pub const MOST: usize = u128::BITS as usize;
 
+    pub fn before(index: usize) -> Self {
+        Self((1 << index) - 1)
+    }
+
+    pub fn after(index: usize) -> Self {
+        Self(u128::MAX << index << 1)
+    }
+
     pub fn contains(self, index: usize) -> bool {
         self.0 >> index & 1 == 1
     }

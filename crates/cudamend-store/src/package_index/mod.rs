@@ -3,6 +3,7 @@
 mod settings;
 mod wheel;
 
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -50,6 +51,25 @@ impl ListedFile {
     pub fn wheel(&self) -> Option<ListedWheel> {
         let Self { requires_python, uploaded, size, url, .. } = self.clone();
         Some(ListedWheel { name: WheelName::at(url.as_str())?, requires_python, uploaded, size, url })
+    }
+
+    /// `None` for a file that is no source archive.
+    pub fn source_version(&self) -> Option<&str> {
+        let stem = [".tar.gz", ".zip"].iter().find_map(|ending| self.name().strip_suffix(ending))?;
+        Some(stem.rsplit_once('-')?.1)
+    }
+
+    /// The files of each final release. A local tag is no part of the version.
+    pub fn by_version(files: Vec<Self>) -> BTreeMap<pep440_rs::Version, Vec<Self>> {
+        let mut releases = BTreeMap::<_, Vec<_>>::new();
+        for file in files {
+            let text = file.wheel().map(|wheel| wheel.name.version).or(file.source_version().map(str::to_owned));
+            let version = text.and_then(|text| text.parse::<pep440_rs::Version>().ok());
+            if let Some(version) = version.filter(|it| !it.any_prerelease()) {
+                releases.entry(version).or_default().push(file);
+            }
+        }
+        releases
     }
 }
 

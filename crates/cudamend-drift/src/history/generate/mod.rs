@@ -69,7 +69,7 @@ impl Survey {
             newest_modules: BTreeSet::new(),
         };
         let (mut sightings, mut previous, mut outlines) = (Sightings::default(), Sources::default(), Outlines::new());
-        for (known, files) in sample::releases_of(&index.files(package).map_err(io::Error::other)?) {
+        for (known, files) in sample::releases_of(index.files(package).map_err(io::Error::other)?) {
             match Sources::fetch(index, package, &files) {
                 Ok(sources) => {
                     // Most files are those of the release before, and need not be parsed again.
