@@ -31,8 +31,6 @@ struct RangedFile {
     position: u64,
     /// By their offsets.
     parts: BTreeMap<u64, Vec<u8>>,
-    /// The first read before the tail is the start of the zip's directory, all of which will be read.
-    has_directory: bool,
     /// What the last request asked for.
     last: Range<u64>,
 }
@@ -40,7 +38,7 @@ struct RangedFile {
 impl RangedFile {
     fn open(index: &PackageIndex, url: &Url, size: Option<u64>) -> io::Result<Self> {
         let (index, url, parts) = (index.clone(), url.clone(), BTreeMap::new());
-        let mut file = Self { index, url, size: 0, position: 0, parts, has_directory: false, last: 0..0 };
+        let mut file = Self { index, url, size: 0, position: 0, parts, last: 0..0 };
         // Not every server takes a range that counts from the end.
         file.fetch(&size.map_or(format!("-{BLOCK}"), |size| format!("{}-", size.saturating_sub(BLOCK))))?;
         Ok(file)
@@ -50,7 +48,6 @@ impl RangedFile {
         let reply = self.index.get(&self.url, header::RANGE, &format!("bytes={range}")).map_err(io::Error::other)?;
         let reply = reply.ok_or_else(|| io::Error::other("the index lists it, and its server does not have it"))?;
         self.size = reply.total;
-        self.has_directory |= reply.body.windows(4).any(|signature| signature == b"PK\x03\x04");
         self.parts.insert(reply.offset, reply.body);
         Ok(())
     }
@@ -70,9 +67,8 @@ impl Read for RangedFile {
             let next = self.parts.range(self.position + 1..).next().map_or(self.size, |(start, _)| *start);
             let is_in_order = (self.last.end..self.last.end + BLOCK).contains(&self.position);
             let block = if is_in_order { 2 * (self.last.end - self.last.start) } else { 0 }.clamp(BLOCK, LARGEST_BLOCK);
-            let end = if self.has_directory { next.min(self.position + block) } else { next };
+            let end = next.min(self.position + block);
             self.last = self.position..end;
-            self.has_directory = true;
             self.fetch(&format!("{}-{}", self.position, end - 1))?;
         }
         let count = self.held().ok_or_else(|| io::Error::other("the server sent another range"))?.read(buffer)?;

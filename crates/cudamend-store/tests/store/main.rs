@@ -10,3 +10,4 @@ mod mirror;
 mod samples;
 mod support;
 mod upkeep;
+mod wheels;

@@ -94,20 +94,29 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     // Asked as a proxy, it serves its own files.
     let path = target.strip_prefix("http://").and_then(|rest| Some(&rest[rest.find('/')?..])).unwrap_or(target);
     let is_archive = [".tar.xz", ".tar.bz2", ".zip", ".whl"].iter().any(|end| path.ends_with(end));
-    let range = lines.iter().find_map(|line| line.strip_prefix("range: bytes=")?.trim_end_matches('-').parse().ok());
+    let range = lines.iter().find_map(|line| line.strip_prefix("range: bytes=")?.split_once('-'));
+    let range = range.map(|(first, last)| (first.parse::<usize>().ok(), last.parse::<usize>().ok()));
     let mut state = state.lock().unwrap();
     state.requests += 1;
     let fault = (is_archive && method == "GET").then(|| {
-        state.starts.push(range.unwrap_or(0));
+        state.starts.push(range.and_then(|(first, _)| first).unwrap_or(0));
         state.faults.pop_front()
     });
     let (fault, file) = (fault.flatten(), state.files.get(path).cloned());
     drop(state);
+    let mut content_range = String::new();
     let (status, mut body) = match (fault, file, range) {
         (Some(Fault::Status(status)), ..) => (status, Vec::new()),
         (_, None, _) => (404, Vec::new()),
         (Some(Fault::IgnoreRange), Some(file), _) | (_, Some(file), None) => (200, file),
-        (_, Some(file), Some(start)) => (206, file[start..].to_vec()),
+        (_, Some(file), Some(range)) => {
+            let (start, end) = match range {
+                (Some(first), last) => (first, last.map_or(file.len(), |last| file.len().min(last + 1))),
+                (None, length) => (file.len().saturating_sub(length.unwrap_or(0)), file.len()),
+            };
+            content_range = format!("content-range: bytes {start}-{}/{}\r\n", end.saturating_sub(1), file.len());
+            (206, file[start..end].to_vec())
+        }
     };
     let within = |at: usize, body: &[u8]| at.min(body.len().saturating_sub(1));
     match fault {
@@ -120,7 +129,7 @@ fn answer(mut stream: TcpStream, state: &Mutex<State>) -> std::io::Result<()> {
     }
     let kind = if path.ends_with('/') { "text/html" } else { "application/octet-stream" };
     write!(stream, "HTTP/1.1 {status} X\r\ncontent-type: {kind}\r\ncontent-length: {}\r\n", body.len())?;
-    write!(stream, "connection: close\r\n\r\n")?;
+    write!(stream, "{content_range}connection: close\r\n\r\n")?;
     if method == "HEAD" {
         return Ok(());
     }
