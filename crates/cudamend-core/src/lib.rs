@@ -12,6 +12,7 @@ pub mod host;
 pub mod install;
 mod library;
 mod lock;
+pub mod metadata;
 mod path;
 mod platform;
 pub mod requirement;

@@ -2,17 +2,13 @@
 
 use std::io::{self, Read};
 
+use cudamend_core::metadata::{REQUIREMENT, egg_requirement_lines, requirement_lines};
 use cudamend_core::requirement::parse_requirement;
 use cudamend_packages::known;
 use cudamend_store::{ListedFile, PackageIndex};
 
 /// No metadata comes near this size.
 const LARGEST_MEMBER: u64 = 1 << 20;
-
-fn requirement_lines(metadata: &str) -> impl Iterator<Item = &str> {
-    let headers = metadata.lines().take_while(|line| !line.is_empty());
-    headers.filter_map(|line| line.strip_prefix("Requires-Dist:")).map(str::trim)
-}
 
 /// Leaves out the requirements of extras that have nothing to do with GPUs.
 pub(crate) fn ties(metadata: &str) -> Vec<String> {
@@ -25,18 +21,12 @@ pub(crate) fn ties(metadata: &str) -> Vec<String> {
     requirement_lines(metadata).filter(is_tie).map(str::to_owned).collect()
 }
 
-/// An egg-info's `requires.txt`, whose headings are `[extra:marker]`, as metadata. Extras are left out.
+/// An egg-info's `requires.txt` as metadata. Extras are left out.
 fn from_requires_file(text: &str) -> String {
     // `setup.py` may have added a line under no heading for the maker's system alone, so it counts only on Linux.
-    let (mut marker, mut metadata) = (r#"sys_platform == "linux" and platform_machine == "x86_64""#, String::new());
-    for line in text.lines().filter(|line| !line.is_empty()) {
-        match line.strip_prefix('[') {
-            Some(heading) => marker = heading.trim_end_matches(']').strip_prefix(':').unwrap_or_default(),
-            None if marker.is_empty() => {}
-            None => metadata += &format!("Requires-Dist: {line}; {marker}\n"),
-        }
-    }
-    metadata
+    let of_linux = "[:sys_platform == \"linux\" and platform_machine == \"x86_64\"]";
+    let lines = egg_requirement_lines(&format!("{of_linux}\n{text}")).into_iter();
+    lines.filter(|line| !line.contains("extra ==")).map(|line| format!("{REQUIREMENT}: {line}\n")).collect()
 }
 
 /// Metadata with a source archive's requirements. Before 2023, setuptools left them out of `PKG-INFO`.
@@ -70,6 +60,6 @@ mod tests {
             Requires-Dist: jaxlib; extra == \"cuda12\"\n\nRequires-Dist: sympy";
         assert_eq!(ties(metadata), ["torch (==2.1.0)", "jaxlib; extra == \"cuda12\""]);
         let older = from_requires_file("[:os_name == 'nt']\ntorch\n\n[dev]\nnumpy\n");
-        assert_eq!(ties(&older), ["torch; os_name == 'nt'"]);
+        assert_eq!(ties(&older), ["torch ; os_name == 'nt'"]);
     }
 }

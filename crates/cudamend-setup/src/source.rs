@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use cudamend_core::metadata::{egg_requirement_lines, field, requirement_lines};
 use cudamend_core::requirement::{normalised, parse_requirement};
 use cudamend_core::without_secrets;
 use cudamend_diagnosis::project::Wanted;
@@ -49,28 +50,6 @@ fn text_of(path: &Path) -> String {
     String::from_utf8_lossy(&std::fs::read(path).unwrap_or_default()).into_owned()
 }
 
-fn header<'t>(metadata: &'t str, key: &'t str) -> impl Iterator<Item = &'t str> {
-    let lines = metadata.lines().take_while(|line| !line.is_empty());
-    lines.filter_map(move |line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
-}
-
-/// The lines of an egg-info's `requires.txt`, whose sections are `[extra:marker]`.
-fn egg_requirements(text: &str) -> Vec<String> {
-    let (mut lines, mut condition) = (Vec::new(), String::new());
-    for line in text.lines().map(str::trim).filter(|line| !line.is_empty()) {
-        let Some(section) = line.strip_prefix('[').and_then(|line| line.strip_suffix(']')) else {
-            lines.push(format!("{line}{condition}"));
-            continue;
-        };
-        condition = match section.split_once(':').unwrap_or((section, "")) {
-            ("", marker) => format!(" ; {marker}"),
-            (extra, "") => format!(" ; extra == '{extra}'"),
-            (extra, marker) => format!(" ; ({marker}) and extra == '{extra}'"),
-        };
-    }
-    lines
-}
-
 impl Place {
     /// An address as a line of a requirements file.
     pub fn line(&self) -> Option<String> {
@@ -107,7 +86,7 @@ impl SourceFiles {
         let (metadata, script) = (text_of(&folder.join("PKG-INFO")), text_of(&folder.join("setup.py")));
         let manifest: toml::Table = text_of(&folder.join("pyproject.toml")).parse().unwrap_or_default();
         let setting = |table: &str, key: &str| manifest.get(table)?.get(key);
-        let stated = |field, key| header(&metadata, field).next().or_else(|| setting("project", key)?.as_str());
+        let stated = |header, key| field(&metadata, header).next().or_else(|| setting("project", key)?.as_str());
         let tools = setting("build-system", "requires").and_then(toml::Value::as_array).into_iter().flatten();
         let is_torch = |tool: &toml::Value| parse_requirement(tool.as_str()?).filter(|it| it.name.as_ref() == "torch");
         let names_torch = |line: &str| {
@@ -131,12 +110,12 @@ impl SourceFiles {
     /// Its requirements with their markers, as its author's build recorded them, or else as its files state them.
     pub fn requirements(&self, extras: &[String]) -> Vec<String> {
         let metadata = text_of(&self.folder.join("PKG-INFO"));
-        let mut lines: Vec<_> = header(&metadata, "Requires-Dist").map(str::to_owned).collect();
+        let mut lines: Vec<_> = requirement_lines(&metadata).map(str::to_owned).collect();
         if lines.is_empty() {
             let folders = walkdir::WalkDir::new(&self.folder).max_depth(2).sort_by_file_name().into_iter().flatten();
             let mut eggs = folders.filter(|entry| entry.path().extension().is_some_and(|end| end == "egg-info"));
             lines = match eggs.next().filter(|_| !metadata.is_empty()) {
-                Some(egg) => egg_requirements(&text_of(&egg.path().join("requires.txt"))),
+                Some(egg) => egg_requirement_lines(&text_of(&egg.path().join("requires.txt"))),
                 None => self.declared(extras),
             };
         }
@@ -191,18 +170,5 @@ mod tests {
         std::fs::write(folder.path().join("requirements/extra.txt"), "torchtext>=0.8.*\n").unwrap();
         let extra = (PathBuf::from("requirements/extra.txt"), "torchtext>=0.8\n".to_owned());
         assert_eq!(respellings(folder.path()), [extra, (PathBuf::from("setup.py"), mended)]);
-    }
-
-    #[test]
-    fn an_eggs_sections_become_markers() {
-        let text =
-            "numpy>=1.18\n\n[:python_version < \"3.8\"]\nbackport\n\n[gl]\npyglet\n[gl:os_name == \"nt\"]\nwin\n";
-        let expected = [
-            "numpy>=1.18",
-            "backport ; python_version < \"3.8\"",
-            "pyglet ; extra == 'gl'",
-            "win ; (os_name == \"nt\") and extra == 'gl'",
-        ];
-        assert_eq!(egg_requirements(text), expected);
     }
 }

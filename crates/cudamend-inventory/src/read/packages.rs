@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Read;
 
 use cudamend_core::host::TEXT_LIMIT;
+use cudamend_core::metadata::requirement_lines;
 use cudamend_core::requirement::{normalised, parse_requirement, range_of, satisfies};
 use cudamend_core::{Component, Host, HostPath, LibraryName, Version};
 use pep440_rs::Operator;
@@ -105,9 +106,7 @@ impl Distribution {
     /// Its `Requires-Dist` lines that pass `keep`, which saves parsing the others.
     pub fn requirements(&self, host: &dyn Host, keep: impl Fn(&str) -> bool) -> Vec<Requirement> {
         let text = host.read_text(&self.metadata.join("METADATA")).unwrap_or_default();
-        let lines =
-            text.lines().take_while(|line| !line.is_empty()).filter_map(|line| line.strip_prefix("Requires-Dist:"));
-        lines.map(str::trim).filter(|line| keep(line)).filter_map(parse_requirement).collect()
+        requirement_lines(&text).filter(|line| keep(line)).filter_map(parse_requirement).collect()
     }
 
     pub fn is_from_conda(&self, host: &dyn Host) -> bool {

@@ -6,16 +6,15 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::Path;
 
+use cudamend_core::metadata::{REQUIREMENT, requirement_lines};
 use cudamend_project::respelt;
 use zip::write::SimpleFileOptions;
 use zip::{ZipArchive, ZipWriter};
 
 use crate::record::record_with;
 
-const KEY: &str = "Requires-Dist:";
-
 fn respelt_line(line: &str) -> Option<String> {
-    Some(format!("{KEY} {}\n", respelt(line.strip_prefix(KEY)?.trim())?))
+    Some(format!("{REQUIREMENT}: {}\n", respelt(requirement_lines(line).next()?)?))
 }
 
 /// Leaves a wheel as it is unless it has such a requirement.

@@ -5,6 +5,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use cudamend_core::Component;
+use cudamend_core::metadata::{field, requirement_lines};
 use cudamend_core::requirement::{normalised, parse_requirement};
 use pep508_rs::Requirement;
 use tempfile::TempDir;
@@ -49,11 +50,6 @@ impl SourceTree {
     /// `folder` lies in `scratch`.
     pub fn read(scratch: TempDir, folder: PathBuf) -> Self {
         let info = text_of(&folder.join("PKG-INFO"));
-        let fields = |key: &'static str| {
-            info.lines()
-                .take_while(|line| !line.is_empty())
-                .filter_map(move |line| Some(line.strip_prefix(key)?.trim()))
-        };
         let project: toml::Value = toml::from_str(&text_of(&folder.join("pyproject.toml"))).unwrap_or(false.into());
         let setting = |table: &str, key: &str| project.get(table)?.get(key);
         let texts = |table, key| {
@@ -61,13 +57,13 @@ impl SourceTree {
             values.filter_map(toml::Value::as_str).collect::<Vec<_>>()
         };
         let text = |table, key| setting(table, key).and_then(toml::Value::as_str);
-        let mut requirements: Vec<_> = fields("Requires-Dist:").filter_map(parse_requirement).collect();
+        let mut requirements: Vec<_> = requirement_lines(&info).filter_map(parse_requirement).collect();
         if info.is_empty() {
             requirements.extend(texts("project", "dependencies").into_iter().filter_map(parse_requirement));
         }
         let mut tree = Self {
-            name: fields("Name:").next().or(text("project", "name")).map(normalised),
-            version: fields("Version:").next().or(text("project", "version")).map(str::to_owned),
+            name: field(&info, "Name").next().or(text("project", "name")).map(normalised),
+            version: field(&info, "Version").next().or(text("project", "version")).map(str::to_owned),
             requirements,
             backend: text("build-system", "build-backend").unwrap_or("setuptools.build_meta:__legacy__").to_owned(),
             backend_path: texts("build-system", "backend-path").into_iter().map(str::to_owned).collect(),
