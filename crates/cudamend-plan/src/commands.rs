@@ -1,6 +1,7 @@
 //! Installs as lines for the user's own installer and shell.
 
 use cudamend_core::install::{Compilation, Install, PyTorchIndex, Source};
+use cudamend_core::requirement::parse_requirement;
 use cudamend_core::shell::Shell;
 use cudamend_core::{CudaVersion, distinct};
 use cudamend_inventory::facts::{Facts, Project, PythonKind};
@@ -85,16 +86,20 @@ impl InstallTool {
     }
 
     pub fn install<T: AsRef<str>>(&self, switches: &[Switch], arguments: &[T]) -> String {
+        let names = arguments.iter().filter_map(|argument| Some(parse_requirement(argument.as_ref())?.name));
+        let upgrades: Vec<_> = names.map(|name| format!("--upgrade-package={name}")).collect();
         let spelt = |switch: &Switch| match (switch, self.program) {
-            (Switch::Upgrade, _) => "--upgrade",
-            (Switch::Reinstall, Program::Pip) => "--force-reinstall",
-            (Switch::Reinstall, Program::Uv) => "--reinstall",
-            (Switch::NoDependencies, _) => "--no-deps",
-            (Switch::NoCache, Program::Pip) => "--no-cache-dir",
-            (Switch::NoCache, Program::Uv) => "--no-cache",
-            (Switch::NoIsolation, _) => "--no-build-isolation",
+            (Switch::Upgrade, Program::Pip) => vec!["--upgrade"],
+            // uv's `--upgrade` would also replace all that these depend on, torch included.
+            (Switch::Upgrade, Program::Uv) => upgrades.iter().map(String::as_str).collect(),
+            (Switch::Reinstall, Program::Pip) => vec!["--force-reinstall"],
+            (Switch::Reinstall, Program::Uv) => vec!["--reinstall"],
+            (Switch::NoDependencies, _) => vec!["--no-deps"],
+            (Switch::NoCache, Program::Pip) => vec!["--no-cache-dir"],
+            (Switch::NoCache, Program::Uv) => vec!["--no-cache"],
+            (Switch::NoIsolation, _) => vec!["--no-build-isolation"],
         };
-        self.line_with("install", &switches.iter().map(spelt).collect::<Vec<_>>(), arguments)
+        self.line_with("install", &switches.iter().flat_map(spelt).collect::<Vec<_>>(), arguments)
     }
 
     pub fn uninstall<T: AsRef<str>>(&self, names: &[T]) -> String {
