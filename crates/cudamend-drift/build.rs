@@ -10,7 +10,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     for entry in fs::read_dir("data/names")? {
         let path = entry?.path();
         let package = path.file_stem().unwrap_or_default();
-        writeln!(tables, "({package:?}, include_str!({:?})),", std::path::absolute(&path)?)?;
+        writeln!(tables, "({package:?}, include_bytes!({:?})),", std::path::absolute(&path)?)?;
     }
     Ok(fs::write(Path::new(&env::var("OUT_DIR")?).join("tables.rs"), format!("&[{tables}]"))?)
 }

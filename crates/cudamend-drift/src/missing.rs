@@ -73,7 +73,9 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
             Some(Missing::Member { class: it[0].into(), name: it[1].into() })
         }),
         ("^NAME has no attribute NAME", |it| Some(Missing::Member { class: it[0].into(), name: it[1].into() })),
-        (r"NAME\(\) got an unexpected keyword argument '?NAME", |it| call(it[0], Misfit::Keyword(it[1].to_owned()))),
+        (r"NAME\(\) got an unexpected (?:keyword )?argument ?'?NAME", |it| {
+            call(it[0], Misfit::Keyword(it[1].to_owned()))
+        }),
         (r"NAME\(\) takes [a-z0-9 ]+ positional arguments? but ([0-9]+)", |it| {
             call(it[0], Misfit::Positional(it[1].parse().ok()?))
         }),
@@ -91,6 +93,10 @@ static BARE_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)(?:cannot import name|Can't get attribute) '([A-Za-z0-9_]+)'$"));
 /// Before 3.12, an enumeration gives only the member's name.
 static BARE_MEMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"AttributeError: ([A-Za-z0-9_]+)$"));
+/// A wrapper, a lambda or a check of `**kwargs` gives only the keyword.
+static BARE_KEYWORD: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(r"(?:[Uu]nexpected keyword arguments?:?|Keyword argument not understood:',) '([A-Za-z0-9_]+)'")
+});
 
 impl Missing {
     pub fn in_message(message: &str) -> Option<Self> {
@@ -100,10 +106,14 @@ impl Missing {
         })
     }
 
-    /// Also reads the messages that do not say whose the name is. The module or class is then empty.
+    /// Also reads the messages that do not say whose the name is. The module, class or function is then empty.
     pub fn in_report(message: &str) -> Option<Self> {
         let member = || Some(Self::Member { class: String::new(), name: BARE_MEMBER.captures(message)?[1].to_owned() });
-        Self::in_message(message).or_else(|| name("", &BARE_NAME.captures(message)?[1])).or_else(member)
+        let keyword = || call("", Misfit::Keyword(BARE_KEYWORD.captures(message)?[1].to_owned()));
+        Self::in_message(message)
+            .or_else(|| name("", &BARE_NAME.captures(message)?[1]))
+            .or_else(member)
+            .or_else(keyword)
     }
 
     /// The dotted path of a module, or of a name in one.
@@ -144,6 +154,7 @@ impl fmt::Display for Missing {
                 let function =
                     class.as_ref().filter(|_| ["__init__", "__new__"].contains(&function.as_str())).unwrap_or(function);
                 match misfit {
+                    Misfit::Keyword(keyword) if function.is_empty() => write!(formatter, "the keyword `{keyword}`"),
                     Misfit::Keyword(keyword) => write!(formatter, "`{function}({keyword}=)`"),
                     Misfit::Positional(count) => {
                         let arguments = if *count == 1 { "argument" } else { "arguments" };

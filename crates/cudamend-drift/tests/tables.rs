@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use cudamend_drift::history::generate::{SELECTION, Survey, link};
-use cudamend_drift::history::releases_of;
+use cudamend_drift::history::generate::{SELECTION, Survey, TABLES, link};
+use cudamend_drift::history::{limits, releases_of};
 use cudamend_store::{IndexSettings, PackageIndex};
 
 /// Each release is a version, its year, and the source of its one module.
@@ -38,10 +38,51 @@ fn a_table_has_what_came_and_went_and_what_that_does_to_other_packages() {
 
     let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
     let tables = link(&["shelf", "reader"].map(|package| Survey::of(&index, package).unwrap()));
-    let shelf = "1.0:2021-06-01:6- 1.1:2022-06-01:6- 2.0:2023-06-01:6-\nshelf\n\n\
-        :Client/get\t0-1\t proxy= \n:Client/get\t2-2\t token= \nshelf\t0-1\t fetch \n";
-    assert_eq!(tables[0], shelf);
-    assert!(tables[1].ends_with("&\t0-0\t shelf<=1.1 \n<\t0-0\t shelf.fetch \n"), "{}", tables[1]);
+    let shelf = "1.0:2021-06-01:6- 1.1:2022-06-01:6- 2.0:2023-06-01:6-\nshelf\n \n Client \n\
+        :Client/get\t0-1\t proxy= \n:Client/get\t2-2\t token= \nshelf\t0-1\t fetch \n\n";
+    assert_eq!(tables[0].parts().concat(), shelf);
+    let reader = tables[1].parts().concat();
+    assert!(reader.contains("&\t0-0\t shelf<=1.1 \n") && reader.ends_with("<\t0-0\t shelf.fetch \n"), "{reader}");
+}
+
+#[test]
+fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
+    for (old, new, expected) in [
+        ("def load(**k): k.pop('cpu')", "def load(**k): ...", ":load\t0-0\t cpu~ "),
+        ("def load(cpu=0, **k): ...", "def load(**k): ...", ":load\t0-0\t cpu~ "),
+        ("def place(ids, extra): ...", "def place(ids, device, extra): ...", ":place\t0-0\t device! extra! "),
+        ("class Unit: ...", "class Unit:\n  def __init__(self, fast=0): ...", ":Unit/__init__\t1-1\t fast= "),
+        (
+            "class Keys:\n  def press(self): ...\nclass Box: ...",
+            "class Keys:\n  def press(self): ...\nclass Box(Keys): ...",
+            ":Box\t1-1\t press ",
+        ),
+        (
+            "class Rope:\n  def fill(self): self.register_buffer('cos', 1)",
+            "class Rope:\n  def fill(self): ...",
+            " cos ",
+        ),
+        ("from typing import Annotated", "", "shelf\t0-0\t Annotated "),
+        ("def merge(): ...", "def merge(): ...\nsys.modules[__name__] = _LazyModule({})", "shelf\t0-0\t merge "),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        publish(folder.path(), "shelf", &[("1.0", 2021, old), ("2.0", 2023, new)]);
+        let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
+        let table = link(&[Survey::of(&index, "shelf").unwrap()])[0].parts().concat();
+        assert!(table.contains(expected), "{new}: {table}");
+    }
+}
+
+#[test]
+fn one_package_that_still_imports_a_removed_name_does_not_hide_the_removal() {
+    assert!(limits("gradio", &"4.44.1".parse().unwrap()).contains(&"huggingface-hub<=0.36.2"));
+}
+
+#[test]
+fn each_part_of_each_table_can_be_unpacked() {
+    for table in TABLES.iter() {
+        assert!(table.parts().iter().all(|part| part.ends_with('\n')), "{}", table.package);
+    }
 }
 
 #[test]

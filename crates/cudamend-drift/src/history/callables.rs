@@ -1,11 +1,14 @@
 //! Which way a package must move for a missing attribute or a call that does not fit: to where it offers that, or to
 //! where it does not ask a subclass for it.
 
-use super::namesakes::{Candidate, EARLIEST_CHANGE, Evidence, Kinship, Question};
-use super::scene::Scene;
-use super::table::{LEAST_HEIRS, Releases, is_private, spelled};
+use super::namesakes::{Candidate, Kinship, Question};
+use super::scene::{Evidence, Scene};
+use super::table::{Entry, LEAST_HEIRS, Releases, is_private, spelled};
 use super::{History, Role};
 use crate::Misfit;
+
+/// Code is not taken to be written for a release from before this year only because a later one asks more of it.
+const EARLIEST_CHANGE: i16 = 2021;
 
 const BUILT_IN_TYPES: [&str; 13] = [
     "NoneType",
@@ -23,24 +26,31 @@ const BUILT_IN_TYPES: [&str; 13] = [
     "tuple",
 ];
 
+fn in_any(entries: &[Entry]) -> Releases {
+    Releases(entries.iter().fold(0, |all, entry| all | entry.releases.0))
+}
+
 /// The releases that have what is missing.
-fn having(best: &Candidate, peers: &[Candidate]) -> History {
-    let alike = || peers.iter().filter(|peer| peer.entry.is_removed() == best.entry.is_removed());
-    let count = |release: usize| alike().filter(|peer| peer.entry.releases.contains(release)).count();
-    // Any ancestor will do. Where any of several classes may be meant, most of them should have it.
-    let least = if best.kinship == Kinship::Unstated { (0..Releases::MOST).map(count).max().unwrap_or(1) } else { 1 };
+fn having(candidate: &Candidate) -> Option<History> {
+    // Any ancestor will do. Where any of several classes may be meant, it is likely one that has lost it.
+    if candidate.kinship != Kinship::Unstated {
+        return Some(History::new(candidate.table(), in_any(&candidate.entries), Role::Owner));
+    }
+    let is_removed = candidate.entries.iter().any(|entry| entry.is_removed());
+    let alike = || candidate.entries.iter().filter(|entry| entry.is_removed() == is_removed);
+    let count = |release: usize| alike().filter(|entry| entry.releases.contains(release)).count();
+    let least = (0..Releases::MOST).map(count).max()?;
     let mut fitting = Releases::default();
     (0..Releases::MOST).filter(|release| count(*release) >= least).for_each(|release| fitting.insert(release));
-    History::new(best.entry.table, fitting, Role::Owner)
+    Some(History::new(candidate.table(), fitting, Role::Owner))
 }
 
 /// The releases that do not ask a subclass for something: those before it came, or else those after it went.
-fn before_it_was_asked(askers: &[Candidate]) -> Option<History> {
-    let table = askers.first()?.entry.table;
+fn before_it_was_asked(candidate: &Candidate) -> Option<History> {
+    let (table, askers) = (candidate.table(), &candidate.entries);
     // A few methods may have had a parameter of that name from the start, for a purpose of their own.
-    let later: Vec<_> = askers.iter().filter(|it| !it.entry.releases.contains(0)).copied().collect();
-    let askers = if 2 * later.len() > askers.len() { &later } else { askers };
-    let asking = Releases(askers.iter().fold(0, |all, it| all | it.entry.releases.0));
+    let later: Vec<_> = askers.iter().filter(|it| !it.releases.contains(0)).copied().collect();
+    let asking = in_any(if 2 * later.len() > askers.len() { &later } else { askers });
     let (releases, first) = (table.releases(), asking.runs().first()?.0);
     let is_recent =
         first.checked_sub(1).and_then(|last| releases.get(last)).is_some_and(|it| it.date.year() >= EARLIEST_CHANGE);
@@ -58,12 +68,14 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
     if class.map_or(name.contains(char::is_lowercase), |class| BUILT_IN_TYPES.contains(&class)) {
         return None;
     }
-    Question { class, function: None, word: name, scene }.answer(|best, peers| {
-        let is_packages_own = is_private(name) && !best.entry.is_removed() && !scene.shows_the_caller();
-        if best.evidence == Evidence::Caller || is_packages_own {
-            before_it_was_asked(peers)
+    Question { class, function: None, word: name, scene }.answer(|candidate| {
+        let is_current = candidate.entries.iter().any(|entry| !entry.is_removed());
+        let is_packages_own =
+            is_private(name) && is_current && (candidate.kinship == Kinship::Base || !scene.shows_the_caller());
+        if candidate.evidence == Evidence::Caller || is_packages_own {
+            before_it_was_asked(candidate)
         } else {
-            Some(having(best, peers))
+            having(candidate)
         }
     })
 }
@@ -71,8 +83,8 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
 pub fn of_call(class: Option<&str>, function: &str, misfit: &Misfit, scene: &Scene) -> Option<History> {
     let of = |class, function, is_patch| of_function(class, function, is_patch, misfit, scene);
     of(class, function, false).or_else(|| match function {
-        // A named tuple takes its fields in `__new__`, and Markdown takes the underscores of `__init__` for emphasis.
-        "__new__" | "init" => of(class, "__init__", false),
+        // A named tuple takes its fields in `__new__` or a lambda, and Markdown drops the underscores of `__init__`.
+        "__new__" | "init" | "" => of(class, "__init__", false),
         // Programs put functions of their own, such as `new_forward`, in place of a layer's.
         _ if function != "forward" && function.split('_').any(|word| word == "forward") => of(None, "forward", true),
         _ => None,
@@ -80,24 +92,31 @@ pub fn of_call(class: Option<&str>, function: &str, misfit: &Misfit, scene: &Sce
 }
 
 fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Misfit, scene: &Scene) -> Option<History> {
-    Question { class, function: Some(function), word: &spelled(misfit), scene }.answer(|best, peers| {
-        let is_method = best.entry.callable()?.1.is_some();
+    Question { class, function: Some(function), word: &spelled(misfit), scene }.answer(|candidate| {
+        let (entries, kinship) = (&candidate.entries, candidate.kinship);
+        let (_, method) = entries[0].callable()?;
         // Python names the class that defines a method, so another class than the table's has a method of its own.
-        let is_overridden = is_patch || !matches!(best.kinship, Kinship::Same | Kinship::Unstated);
+        let is_overridden = is_patch || !matches!(kinship, Kinship::Same | Kinship::Unstated);
         // What only the package itself passes: a keyword that goes down through its layers, or a hook's new argument.
-        let is_handed_down = function == "forward" && best.kinship == Kinship::Unstated && peers.len() >= LEAST_HEIRS;
-        let is_hook = is_method && (is_private(function) || matches!(misfit, Misfit::Positional(_)));
-        let is_packages_own = (is_handed_down || is_hook) && peers.iter().any(|peer| !peer.entry.is_removed());
+        let is_handed_down = function == "forward" && kinship == Kinship::Unstated && entries.len() >= LEAST_HEIRS;
+        let is_hook = method.is_some() && (is_private(function) || matches!(misfit, Misfit::Positional(_)));
+        // A private method may itself have gone since, and the parameter with it.
+        let is_added = |entry: &Entry| !entry.is_removed() || (is_private(function) && !entry.releases.contains(0));
+        let is_packages_own = (is_handed_down || is_hook) && entries.iter().any(is_added);
+        let is_lost = entries.iter().any(|entry| entry.is_removed());
         match scene.shows_the_caller() {
+            _ if kinship == Kinship::Relay => having(candidate),
             // The very method has lost it, so the package only hands on what the program passed.
-            _ if best.kinship == Kinship::Same && best.entry.is_removed() && !is_patch => Some(having(best, peers)),
+            _ if kinship == Kinship::Same && is_lost && !is_patch => having(candidate),
             _ if ["__init__", "__new__"].contains(&function) || matches!(misfit, Misfit::Omitted(_)) => {
-                Some(having(best, peers))
+                having(candidate)
             }
-            _ if best.evidence == Evidence::Caller && (is_method || is_overridden) => before_it_was_asked(peers),
+            _ if candidate.evidence == Evidence::Caller && (method.is_some() || is_overridden) => {
+                before_it_was_asked(candidate)
+            }
             true if is_overridden => None,
-            false if is_overridden || is_packages_own => before_it_was_asked(peers),
-            _ => Some(having(best, peers)),
+            false if is_overridden || is_packages_own => before_it_was_asked(candidate),
+            _ => having(candidate),
         }
     })
 }

@@ -1,17 +1,21 @@
 //! The names that much used packages have added and removed, for use with no network.
 
+mod archive;
+mod belief;
 mod callables;
 pub mod generate;
 mod namesakes;
 mod scene;
 mod table;
+mod vocabulary;
 
 use std::ops::RangeInclusive;
 
 use cudamend_core::enclosing;
 
-use self::scene::Scene;
-use self::table::{Entry, LIMITS, Releases, TABLES, Table, USES};
+use self::scene::{Evidence, Scene};
+use self::table::{Entry, LIMITS, Part, Releases, TABLES, Table, USES};
+pub use self::vocabulary::is_published;
 use crate::Missing;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -46,7 +50,7 @@ pub enum Role {
 /// The releases of one package with which an error does not occur.
 #[derive(Clone, Copy)]
 pub struct History {
-    table: Table<'static>,
+    table: &'static Table,
     fitting: Releases,
     pub role: Role,
     /// Whether only a name speaks for this package, and nothing else in the log.
@@ -54,12 +58,12 @@ pub struct History {
 }
 
 impl History {
-    fn new(table: Table<'static>, fitting: Releases, role: Role) -> Self {
+    fn new(table: &'static Table, fitting: Releases, role: Role) -> Self {
         Self { table, fitting, role, is_guess: false }
     }
 
     pub fn package(&self) -> &'static str {
-        self.table.package
+        &self.table.package
     }
 
     /// Oldest first.
@@ -75,13 +79,13 @@ impl History {
 }
 
 /// More than one for a namespace such as `llama_index`.
-fn holding(module: &str) -> impl Iterator<Item = Table<'static>> {
+fn holding(module: &str) -> impl Iterator<Item = &'static Table> {
     let top = module.split('.').next();
-    TABLES.iter().copied().filter(move |table| table.top_modules().any(|it| Some(it) == top))
+    TABLES.iter().filter(move |table| table.top_modules().any(|it| Some(it) == top))
 }
 
-fn table_of(package: &str) -> Option<Table<'static>> {
-    TABLES.iter().copied().find(|table| table.package == package)
+fn table_of(package: &str) -> Option<&'static Table> {
+    TABLES.iter().find(|table| table.package == package)
 }
 
 /// Whether a table has the package of this module.
@@ -98,7 +102,7 @@ pub fn releases_of(package: &str) -> Vec<KnownRelease> {
 pub fn limits(package: &str, version: &pep440_rs::Version) -> Vec<&'static str> {
     let Some(table) = table_of(package) else { return Vec::new() };
     let index = table.releases().iter().position(|release| release.version >= *version);
-    let entries = table.entries_of(LIMITS).into_iter();
+    let entries = table.entries_of(Part::Heading, LIMITS).into_iter();
     entries.filter(|entry| index.is_some_and(|index| entry.releases.contains(index))).flat_map(Entry::words).collect()
 }
 
@@ -118,7 +122,7 @@ fn entry_of_name(module: &str, name: &str) -> Option<Entry<'static>> {
 
 /// A module that went with its package is listed only as that.
 fn entry_of_module(module: &str) -> Option<Entry<'static>> {
-    let entry = |table: Table<'static>, module: &str| {
+    let entry = |table: &'static Table, module: &str| {
         let around = || enclosing(module).find_map(|it| table.entry_of_module(it).filter(|it| it.is_removed()));
         table.entry_of_module(module).or_else(around)
     };
@@ -130,10 +134,15 @@ fn entry_of_bare_name(name: &str, scene: &Scene) -> Option<Entry<'static>> {
     if let Some(module) = scene.module_imported_from() {
         return entry_of_name(module, name);
     }
-    let all: Vec<_> = TABLES.iter().flat_map(|table| table.entries(name)).filter(|it| it.is_of_a_module()).collect();
-    let nearest = *all.iter().min_by_key(|entry| (!scene.shows(entry.table), entry.owner.matches('.').count()))?;
+    let is_shown = |table: &Table| scene.evidence(table) > Evidence::None;
+    let in_table = |table: &'static Table| {
+        let inner = if table.is_among_most_used() || is_shown(table) { table.inner_entries(name) } else { Vec::new() };
+        [table.entries(name), inner].concat()
+    };
+    let all: Vec<_> = TABLES.iter().flat_map(in_table).filter(|it| it.is_of_a_module()).collect();
+    let nearest = *all.iter().min_by_key(|entry| (!is_shown(entry.table), entry.owner.matches('.').count()))?;
     let is_alone = all.iter().all(|entry| entry.table.package == nearest.table.package);
-    (namesakes::word_count(name) + usize::from(is_alone) > 2 || scene.shows(nearest.table)).then_some(nearest)
+    (vocabulary::word_count(name) + usize::from(is_alone) > 2 || is_shown(nearest.table)).then_some(nearest)
 }
 
 /// `None` where no table knows it, or every known release has it. `log` is the text up to the error's end, and `rest`
@@ -154,6 +163,13 @@ pub fn before(module: &str) -> Option<History> {
     let entry = entry_of_module(module)?;
     let (first, _) = *entry.releases.runs().first()?;
     Some(History::new(entry.table, Releases::before(first), Role::Superclass))
+}
+
+/// The releases before one that a message names.
+pub fn before_version(package: &str, version: &pep440_rs::Version) -> Option<History> {
+    let table = table_of(package)?;
+    let first = table.releases().iter().position(|release| release.version >= *version)?;
+    Some(History::new(table, Releases::before(first), Role::Owner))
 }
 
 /// The later releases of the package that the traceback ends in, if they no longer ask for what is missing.

@@ -10,7 +10,7 @@ use super::table::{SELECTION, Table};
 use crate::traceback::pattern;
 
 static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)[\w.~/\\-]*\w\.py\b"));
-static PACKAGE_FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)(?:-packages|\.egg|[/\\]src)[/\\](\w+)"));
+static PACKAGE_FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)(?:-packages|\.egg|[/\\]src)[/\\]+(\w+)"));
 static FROM_IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bfrom ([\w.]+) import\b"));
 
 /// How a frame shows that it only hands on what another asked for.
@@ -26,11 +26,23 @@ const RELAYS: [&str; 9] = [
     "importlib",
 ];
 
+/// How a log shows a package, the weakest first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Evidence {
+    None,
+    /// It is named, or used under its customary short name.
+    Named,
+    /// Its own code asked for what is missing.
+    Caller,
+}
+
 pub struct Scene<'t> {
     log: &'t str,
+    rest: &'t str,
     words: BTreeSet<&'t str>,
+    lower_case_words: BTreeSet<String>,
     shows_the_caller: bool,
-    caller: Option<Table<'static>>,
+    caller: Option<&'static Table>,
 }
 
 /// The innermost file of a traceback that asked for something itself.
@@ -46,22 +58,36 @@ fn asking_file(text: &str) -> Option<&str> {
 impl<'t> Scene<'t> {
     pub fn new(log: &'t str, rest: &'t str) -> Self {
         let words = [log, rest].into_iter().flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && it != '_'));
+        let words: BTreeSet<_> = words.collect();
+        let lower_case_words = words.iter().map(|word| word.to_ascii_lowercase()).collect();
         let before = asking_file(log);
         // A report may put the error first, as its title.
         let folder = before.or_else(|| asking_file(rest)).and_then(|file| PACKAGE_FOLDER.captures(file));
         let caller = folder.and_then(|folder| holding(&folder[1]).next());
-        Self { log, words: words.collect(), shows_the_caller: before.is_some(), caller }
+        Self { log, rest, words, lower_case_words, shows_the_caller: before.is_some(), caller }
     }
 
     pub fn has_word(&self, word: &str) -> bool {
         self.words.contains(word)
     }
 
-    /// Whether the text names the package, or uses it under its customary short name.
-    pub fn shows(&self, table: Table) -> bool {
+    /// Whether a line calls a function or a class, or a frame is inside it.
+    pub fn shows_call_of(&self, name: &str) -> bool {
+        let is_call = |text: &&str| {
+            [format!("{name}("), format!(" in {name}\n"), format!(" in {name}.")].iter().any(|sign| text.contains(sign))
+        };
+        self.has_word(name) && [self.log, self.rest].iter().any(is_call)
+    }
+
+    pub fn evidence(&self, table: &Table) -> Evidence {
         let is_used = |alias: &String| self.has_word(alias) && self.log.contains(&format!("{alias}."));
-        let is_named = |top: &str| self.words.iter().any(|word| word.eq_ignore_ascii_case(top));
-        table.top_modules().any(is_named) || SELECTION.aliases.get(table.package).is_some_and(is_used)
+        let is_named = |top: &str| self.lower_case_words.contains(&top.to_ascii_lowercase());
+        match self.caller {
+            Some(caller) if caller.package == table.package => Evidence::Caller,
+            _ if table.top_modules().any(is_named) => Evidence::Named,
+            _ if SELECTION.aliases.get(&table.package).is_some_and(is_used) => Evidence::Named,
+            _ => Evidence::None,
+        }
     }
 
     /// The end of a traceback that follows its error may have been cut off, so only one before it counts here.
@@ -70,7 +96,7 @@ impl<'t> Scene<'t> {
     }
 
     /// The package that asked for what is missing.
-    pub fn caller(&self) -> Option<Table<'static>> {
+    pub fn caller(&self) -> Option<&'static Table> {
         self.caller
     }
 

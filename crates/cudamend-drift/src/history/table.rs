@@ -1,31 +1,35 @@
 //! One package's table, as `scripts/names` writes it.
 //!
-//! | Line | Holds |
+//! Its three parts are the texts of an [archive](super::archive), whose filter has the classes and words of the second.
+//!
+//! | Part | Holds |
 //! |---|---|
-//! | First | The releases that were read, oldest first, as `VERSION:DATE:PYTHONS`. `8-11` is Python 3.8 to 3.11 |
-//! | Second | The top-level modules |
-//! | Third | Classes with those that they derive from, as `Child<Parent` |
-//! | Any other | An owner, the runs of releases as indices into the first line, and the words of only those releases |
+//! | Heading | A line of the releases that were read, oldest first, as `VERSION:DATE:PYTHONS`, where `8-11` is Python 3.8 to 3.11. A line of the top-level modules. The entries of `&` |
+//! | Callables | A line of classes with those that they derive from, as `Child<Parent`. A line of every class. The entries of classes, functions and top-level modules. A message that names no module is searched for in this part of every table |
+//! | Modules | The entries of all other modules, and of `<` |
+//!
+//! An entry is an owner, the runs of releases as indices into the first line, and the words of only those releases.
 //!
 //! | Owner | Its words |
 //! |---|---|
 //! | A module | Its names. A submodule's name starts with a dot |
 //! | `:Class` | Its attributes |
-//! | `:function`, `:Class/method` | The calls that it takes: `size=` is a keyword, `3#` is three arguments by position, and `size!` is a call that leaves `size` out |
+//! | `:function`, `:Class/method` | The calls that it takes: `size=` is a keyword, `3#` is three arguments by position, and `size!` is a call that falls short of `size`. `size~` is a keyword that it uses itself, where other releases pass it on |
 //! | `<` | The names of other packages that these releases use, and later ones do not |
 //! | `&` | The limits on other packages that these releases need, and do not state |
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
+use std::io;
+use std::sync::{LazyLock, OnceLock};
 
-use jiff::civil::Date;
-use memchr::memmem::find_iter;
+use memchr::memmem::{find, find_iter};
 use serde::Deserialize;
 
+use super::archive::{Archive, pack};
 use super::{History, KnownRelease, Role};
 use crate::Misfit;
 
-const BUILT_IN: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/tables.rs"));
+const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/tables.rs"));
 
 /// How many classes must derive from one for it to count as a base class.
 pub const LEAST_HEIRS: usize = 3;
@@ -53,9 +57,12 @@ pub static SELECTION: LazyLock<Selection> =
     LazyLock::new(|| cudamend_core::table(include_str!("../../data/packages.toml")));
 
 /// The built-in tables, of the most used package first.
-pub static TABLES: LazyLock<Vec<Table<'static>>> = LazyLock::new(|| {
-    let table = |name: &String| BUILT_IN.iter().find(|(package, _)| package == name);
-    SELECTION.packages().iter().filter_map(table).map(|&(package, text)| Table { package, text }).collect()
+pub static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
+    let table = |package: String| {
+        let &(_, packed) = BUILT_IN.iter().find(|(name, _)| *name == package)?;
+        Some(Table { package, archive: Archive(packed), parts: Default::default() })
+    };
+    SELECTION.packages().into_iter().filter_map(table).collect()
 });
 
 /// Some of a table's releases. Bit 0 stands for the oldest.
@@ -101,15 +108,22 @@ impl Releases {
 }
 
 #[derive(Clone, Copy)]
-pub struct Table<'t> {
-    pub package: &'t str,
-    pub text: &'t str,
+pub enum Part {
+    Heading,
+    Callables,
+    Modules,
+}
+
+pub struct Table {
+    pub package: String,
+    archive: Archive<'static>,
+    parts: [OnceLock<String>; 3],
 }
 
 /// A line of a table.
 #[derive(Clone, Copy)]
 pub struct Entry<'t> {
-    pub table: Table<'t>,
+    pub table: &'t Table,
     pub owner: &'t str,
     pub releases: Releases,
     words: &'t str,
@@ -126,6 +140,10 @@ pub fn callable(name: &str, method: Option<&str>) -> String {
 
 pub fn is_private(name: &str) -> bool {
     name.starts_with('_') && !name.starts_with("__")
+}
+
+pub fn used_keyword(keyword: &str) -> String {
+    format!("{keyword}~")
 }
 
 /// A call as the table spells it.
@@ -154,43 +172,57 @@ impl KnownRelease {
     }
 }
 
-impl<'t> Table<'t> {
-    fn heading(self, number: usize) -> impl Iterator<Item = &'t str> {
-        self.text.lines().nth(number).unwrap_or_default().split_whitespace()
+impl Table {
+    pub fn new(package: &str, parts: [String; 3]) -> Self {
+        Self { package: package.to_owned(), archive: Archive(&[]), parts: parts.map(OnceLock::from) }
     }
 
-    pub fn is_among_most_used(self) -> bool {
-        SELECTION.most_used.iter().any(|package| package == self.package)
+    fn text(&self, part: Part) -> &str {
+        self.parts[part as usize].get_or_init(|| self.archive.text(part as usize))
     }
 
-    pub fn releases(self) -> Vec<KnownRelease> {
-        self.heading(0).filter_map(KnownRelease::parse).collect()
+    pub fn parts(&self) -> [&str; 3] {
+        [Part::Heading, Part::Callables, Part::Modules].map(|part| self.text(part))
     }
 
-    pub fn top_modules(self) -> impl Iterator<Item = &'t str> {
-        self.heading(1)
+    pub fn file(&self) -> io::Result<Vec<u8>> {
+        let lists = self.text(Part::Callables).lines().skip(1).filter_map(|line| line.rsplit('\t').next());
+        pack(&self.parts(), &lists.flat_map(str::split_whitespace).collect())
     }
 
-    fn lineage(self) -> impl Iterator<Item = (&'t str, &'t str)> {
-        self.heading(2).filter_map(|pair| pair.split_once('<'))
+    fn line(&self, part: Part, number: usize) -> &str {
+        self.text(part).lines().nth(number).unwrap_or_default()
     }
 
-    pub fn is_base(self, class: &str) -> bool {
-        let lineage = self.text.lines().nth(2).unwrap_or_default();
-        find_iter(lineage.as_bytes(), &format!("<{class} ")).count() >= LEAST_HEIRS
+    pub fn is_among_most_used(&self) -> bool {
+        SELECTION.most_used.contains(&self.package)
+    }
+
+    pub fn releases(&self) -> Vec<KnownRelease> {
+        self.line(Part::Heading, 0).split_whitespace().filter_map(KnownRelease::parse).collect()
+    }
+
+    pub fn top_modules(&self) -> impl Iterator<Item = &str> {
+        self.line(Part::Heading, 1).split_whitespace()
+    }
+
+    /// Whether any release has a class of this name.
+    pub(super) fn has_class(&self, class: &str) -> bool {
+        self.archive.may_have(class)
+            && find(self.line(Part::Callables, 1).as_bytes(), format!(" {class} ").as_bytes()).is_some()
+    }
+
+    pub(super) fn is_base(&self, class: &str) -> bool {
+        find_iter(self.line(Part::Callables, 0).as_bytes(), &format!("<{class} ")).count() >= LEAST_HEIRS
     }
 
     /// What a class derives from in any release. The ancestors of another package's class are not among them.
-    pub fn ancestors(self, class: &str) -> Vec<&'t str> {
-        let is_listed = self
-            .text
-            .lines()
-            .nth(2)
-            .is_some_and(|line| find_iter(line.as_bytes(), &format!("{class}<")).next().is_some());
-        let (lineage, mut found) = (Vec::from_iter(self.lineage().take_while(|_| is_listed)), Vec::new());
-        let mut pending = vec![class];
+    pub(super) fn ancestors(&self, class: &str) -> Vec<&str> {
+        let (lineage, mut pending, mut found) = (self.line(Part::Callables, 0), vec![class], Vec::new());
         while let Some(class) = pending.pop() {
-            for &(_, parent) in lineage.iter().filter(|(child, _)| *child == class) {
+            let child = format!(" {class}<");
+            for at in find_iter(lineage.as_bytes(), &child) {
+                let parent = lineage[at + child.len()..].split(' ').next().unwrap_or_default();
                 if !found.contains(&parent) {
                     found.push(parent);
                     pending.push(parent);
@@ -200,7 +232,7 @@ impl<'t> Table<'t> {
         found
     }
 
-    fn entry_in(self, line: &'t str) -> Option<Entry<'t>> {
+    fn entry_in<'t>(&'t self, line: &'t str) -> Option<Entry<'t>> {
         let mut columns = line.split('\t');
         Some(Entry {
             table: self,
@@ -210,30 +242,42 @@ impl<'t> Table<'t> {
         })
     }
 
-    pub fn all_entries(self) -> impl Iterator<Item = Entry<'t>> {
-        self.text.lines().filter_map(move |line| self.entry_in(line))
+    pub(super) fn all_entries(&self) -> impl Iterator<Item = Entry<'_>> {
+        let lines = [Part::Callables, Part::Modules].into_iter().flat_map(|part| self.text(part).lines());
+        lines.filter_map(|line| self.entry_in(line))
     }
 
     /// The lines that hold a piece of text.
-    fn entries_holding(self, text: &str) -> Vec<Entry<'t>> {
-        let entry = |at: usize| self.entry_in(self.text[self.text[..=at].rfind('\n')? + 1..].lines().next()?);
-        find_iter(self.text.as_bytes(), text).filter_map(entry).collect()
+    fn entries_holding(&self, part: Part, piece: &str) -> Vec<Entry<'_>> {
+        let text = self.text(part);
+        let entry = |at: usize| self.entry_in(text[text[..=at].rfind('\n')? + 1..].lines().next()?);
+        find_iter(text.as_bytes(), piece).filter_map(entry).collect()
     }
 
-    /// The lines that list a word.
-    pub fn entries(self, word: &str) -> Vec<Entry<'t>> {
-        self.entries_holding(&format!(" {word} "))
+    /// The lines of classes, functions and top-level modules that list a word.
+    pub(super) fn entries(&self, word: &str) -> Vec<Entry<'_>> {
+        if self.archive.may_have(word) {
+            self.entries_holding(Part::Callables, &format!(" {word} "))
+        } else {
+            Vec::new()
+        }
     }
 
-    pub fn entries_of(self, owner: &str) -> Vec<Entry<'t>> {
-        self.entries_holding(&format!("\n{owner}\t"))
+    /// The same of the other modules.
+    pub(super) fn inner_entries(&self, word: &str) -> Vec<Entry<'_>> {
+        self.entries_holding(Part::Modules, &format!(" {word} "))
     }
 
-    pub fn entry(self, owner: &str, word: &str) -> Option<Entry<'t>> {
-        self.entries(word).into_iter().find(|entry| entry.owner == owner)
+    pub(super) fn entries_of(&self, part: Part, owner: &str) -> Vec<Entry<'_>> {
+        self.entries_holding(part, &format!("\n{owner}\t"))
     }
 
-    pub fn entry_of_module(self, module: &str) -> Option<Entry<'t>> {
+    pub(super) fn entry(&self, owner: &str, word: &str) -> Option<Entry<'_>> {
+        let mut lines = [Part::Modules, Part::Callables].into_iter().flat_map(|part| self.entries_of(part, owner));
+        lines.find(|entry| entry.words().any(|listed| listed == word))
+    }
+
+    pub(super) fn entry_of_module(&self, module: &str) -> Option<Entry<'_>> {
         let (parent, last) = module.rsplit_once('.').unwrap_or(("", module));
         self.entry(parent, &format!(".{last}"))
     }
@@ -245,7 +289,7 @@ impl<'t> Entry<'t> {
     }
 
     pub fn is_of_a_module(self) -> bool {
-        ![USES, LIMITS].contains(&self.owner) && self.callable().is_none()
+        !self.owner.starts_with(['<', '&', ':'])
     }
 
     /// The class or function, and the method.
@@ -254,15 +298,9 @@ impl<'t> Entry<'t> {
         Some(owner.split_once('/').map_or((owner, None), |(class, method)| (class, Some(method))))
     }
 
-    /// The day of the last release in which these words came or went.
-    pub fn last_change(self) -> Option<Date> {
-        let (releases, (first, last)) = (self.table.releases(), *self.releases.runs().last()?);
-        releases.get(last + 1).or(releases.get(first)).map(|release| release.date)
-    }
-
     /// Whether the newest release lacks these words.
     pub fn is_removed(self) -> bool {
-        self.releases.last().is_some_and(|last| last + 1 < self.table.heading(0).count())
+        self.releases.last().is_some_and(|last| last + 1 < self.table.line(Part::Heading, 0).split_whitespace().count())
     }
 }
 

@@ -16,8 +16,10 @@ pub struct Function {
     pub required: Vec<String>,
     pub takes_any_positional: bool,
     pub takes_any_keyword: bool,
+    /// The keywords that it takes out of `**kwargs`.
+    pub picked: Vec<String>,
     pub decorators: Vec<String>,
-    /// The strings in its decorators and its body, among them the keywords that it takes out of `**kwargs`.
+    /// The strings in its decorators and its body.
     pub strings: BTreeSet<String>,
 }
 
@@ -53,6 +55,7 @@ pub struct Outline {
     pub served: BTreeSet<String>,
     /// The top-level modules that it imports.
     pub imports: BTreeSet<String>,
+    /// Empty unless the outline was made with them.
     pub uses: Uses,
 }
 
@@ -73,13 +76,36 @@ pub fn absolute(package: &str, import: &ast::StmtImportFrom) -> String {
     package[..kept].iter().copied().chain(import.module.as_deref()).collect::<Vec<_>>().join(".")
 }
 
+/// Collects the keys that are read from one dictionary by `pop` or `get`.
+struct Picks<'a> {
+    dictionary: &'a str,
+    keys: Vec<String>,
+}
+
+impl Visitor<'_> for Picks<'_> {
+    fn visit_expr(&mut self, expression: &Expr) {
+        if let Expr::Call(call) = expression
+            && let Expr::Attribute(method) = &*call.func
+            && ["get", "pop"].contains(&method.attr.as_str())
+            && method.value.as_name_expr().is_some_and(|it| it.id.as_str() == self.dictionary)
+        {
+            self.keys.extend(
+                call.arguments.args.first().and_then(|it| Some(it.as_string_literal_expr()?.value.to_string())),
+            );
+        }
+        visitor::walk_expr(self, expression);
+    }
+}
+
 fn function(definition: &ast::StmtFunctionDef) -> Function {
     let parameters = &definition.parameters;
     let name = |parameter: &ast::ParameterWithDefault| parameter.parameter.name.to_string();
     let mut words = Words::default();
     definition.decorator_list.iter().for_each(|decorator| words.visit_decorator(decorator));
+    let mut picks = Picks { dictionary: parameters.kwarg.as_ref().map_or("", |it| &it.name), keys: Vec::new() };
     if parameters.kwarg.is_some() {
         words.visit_body(&definition.body);
+        picks.visit_body(&definition.body);
     }
     let decorators: Vec<_> = definition.decorator_list.iter().filter_map(|it| dotted(&it.expression)).collect();
     Function {
@@ -90,10 +116,14 @@ fn function(definition: &ast::StmtFunctionDef) -> Function {
         takes_any_positional: parameters.vararg.is_some()
             || decorators.iter().any(|it| it.contains("deprecate_positional")),
         takes_any_keyword: parameters.kwarg.is_some(),
+        picked: picks.keys,
         decorators,
         strings: words.strings,
     }
 }
+
+/// How a torch module sets an attribute by its name.
+const SETTERS: [&str; 3] = ["self.add_module", "self.register_buffer", "self.register_parameter"];
 
 /// Collects the attributes that are set on `self`.
 struct OwnAttributes<'m>(&'m mut BTreeMap<String, Binding>);
@@ -103,6 +133,10 @@ impl Visitor<'_> for OwnAttributes<'_> {
         match expression {
             Expr::Attribute(it) if it.ctx == ExprContext::Store && dotted(&it.value).as_deref() == Some("self") => {
                 self.0.entry(it.attr.to_string()).or_insert(Binding::Other);
+            }
+            Expr::Call(call) if dotted(&call.func).is_some_and(|it| SETTERS.contains(&it.as_str())) => {
+                let name = call.arguments.args.first().and_then(Expr::as_string_literal_expr);
+                name.into_iter().for_each(|name| _ = self.0.entry(name.value.to_string()).or_insert(Binding::Other));
             }
             Expr::Tuple(_) => visitor::walk_expr(self, expression),
             _ => {}
@@ -203,7 +237,7 @@ fn exported(body: &[Stmt], source: &str) -> Option<BTreeSet<String>> {
 
 impl Outline {
     /// The parser recovers from errors, so an old file with a line that today's Python refuses still has its names.
-    pub fn of(source: &str, package: &str, is_stub: bool) -> Self {
+    pub fn of(source: &str, package: &str, is_stub: bool, with_uses: bool) -> Self {
         let parsed = ruff_python_parser::parse_unchecked_source(source, PySourceType::Python);
         let body = &parsed.syntax().body;
         let served = lazy::served(body);
@@ -211,8 +245,13 @@ impl Outline {
         let trusts_hints = served.is_some();
         let mut scope = Scope { package, trusts_hints, is_stub, outline: Self::default(), fields: Vec::new() };
         scope.visit_body(body);
+        // The stand-in takes the module's place, so what is defined beside it is out of reach.
+        if let Some(served) = served.as_ref().filter(|_| source.contains("sys.modules[__name__] = _LazyModule(")) {
+            let is_defined = |binding: &Binding| matches!(binding, Binding::Function(_) | Binding::Class(_));
+            scope.outline.bound.retain(|name, binding| !is_defined(binding) || served.contains(name));
+        }
         let (exported, is_dynamic) = (exported(body, source), served.is_some());
-        let uses = Uses::of(body, package, &scope.outline.bound);
+        let uses = if with_uses { Uses::of(body, package, &scope.outline.bound) } else { Uses::default() };
         Self { exported, is_dynamic, served: served.unwrap_or_default(), uses, ..scope.outline }
     }
 }

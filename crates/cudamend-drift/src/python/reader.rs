@@ -68,16 +68,17 @@ pub struct Reader<'f> {
     files: &'f dyn Files,
     outlines: RefCell<Outlines>,
     failure: RefCell<Option<io::Error>>,
+    collects_uses: bool,
 }
 
 impl<'f> Reader<'f> {
     pub fn new(files: &'f dyn Files) -> Self {
-        Self::knowing(files, Outlines::new())
+        Self { files, outlines: RefCell::default(), failure: RefCell::default(), collects_uses: false }
     }
 
-    /// `outlines` are those of files that have been parsed before.
-    pub fn knowing(files: &'f dyn Files, outlines: Outlines) -> Self {
-        Self { files, outlines: RefCell::new(outlines), failure: RefCell::default() }
+    /// A reader whose outlines also hold what their modules use. `outlines` are those of files that it need not parse.
+    pub fn with_uses(files: &'f dyn Files, outlines: Outlines) -> Self {
+        Self { outlines: RefCell::new(outlines), collects_uses: true, ..Self::new(files) }
     }
 
     pub fn into_outlines(self) -> Outlines {
@@ -125,7 +126,7 @@ impl<'f> Reader<'f> {
         let read = || {
             let is_package = path.contains("/__init__.");
             let package = if is_package { module } else { module.rsplit_once('.').map_or("", |(package, _)| package) };
-            Rc::new(Outline::of(&self.text(&path), package, extension == "pyi"))
+            Rc::new(Outline::of(&self.text(&path), package, extension == "pyi", self.collects_uses))
         };
         Some(Rc::clone(self.outlines.borrow_mut().entry(path.clone()).or_insert_with(read)))
     }
@@ -224,6 +225,12 @@ impl<'f> Reader<'f> {
         names
     }
 
+    pub fn classes_in(&self, module: &str) -> Vec<String> {
+        let outlines = ["py", "pyi"].map(|extension| self.outline(module, extension));
+        let bound = outlines.iter().flatten().flat_map(|outline| &outline.bound);
+        bound.filter(|(_, binding)| matches!(binding, Binding::Class(_))).map(|(name, _)| name.clone()).collect()
+    }
+
     /// Each class of a module, with the last part of each name that it derives from.
     pub fn parents_in(&self, module: &str) -> Vec<(String, String)> {
         let mut pairs = Vec::new();
@@ -236,10 +243,10 @@ impl<'f> Reader<'f> {
         pairs
     }
 
-    /// The classes and functions that a module itself defines.
+    /// The classes and functions that a module itself defines. Its stub tells of those that are compiled or generated.
     pub fn interfaces(&self, module: &str) -> Vec<Interface> {
-        let (outline, mut found) = (self.outline(module, "py"), Vec::new());
-        for (name, binding) in outline.iter().flat_map(|outline| &outline.bound) {
+        let (outlines, mut found) = (["py", "pyi"].map(|extension| self.outline(module, extension)), Vec::new());
+        for (name, binding) in outlines.iter().flatten().flat_map(|outline| &outline.bound) {
             let definition = Definition { module: module.to_owned(), name: name.clone() };
             let mut add = |method: Option<&str>, attributes, signature| {
                 let (definition, method) = (definition.clone(), method.map(str::to_owned));

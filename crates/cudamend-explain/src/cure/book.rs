@@ -14,7 +14,10 @@ const OVERRIDING: &str = include_str!("../../cures/situations.toml");
 const GENERAL: &[&str] = &[
     include_str!("../../cures/driver.toml"),
     include_str!("../../cures/libraries.toml"),
-    include_str!("../../cures/changes.toml"),
+    include_str!("../../cures/changes/models.toml"),
+    include_str!("../../cures/changes/frameworks.toml"),
+    include_str!("../../cures/changes/arrays.toml"),
+    include_str!("../../cures/changes/platform.toml"),
     include_str!("../../cures/drift.toml"),
     include_str!("../../cures/building.toml"),
     include_str!("../../cures/packages.toml"),

@@ -172,7 +172,9 @@ impl<'a> Script<'a> {
         }
         let (computed, fixed): (Vec<_>, Vec<_>) = arguments.iter().partition(|argument| argument.contains("@("));
         let computed: String = computed.into_iter().filter_map(|word| self.with_version(word)).collect();
-        self.installer_line(self.tool.install(&[], &fixed) + &computed);
+        let (upgrade, fixed): (Vec<_>, Vec<_>) = fixed.into_iter().partition(|argument| *argument == "-U");
+        let switches: &[_] = if upgrade.is_empty() { &[] } else { &[Switch::Upgrade] };
+        self.installer_line(self.tool.install(switches, &fixed) + &computed);
     }
 
     /// A package and its version, with the limits that this release needs and does not state.

@@ -6,6 +6,8 @@ use cudamend_drift::{Misfit, Missing};
 
 use crate::pattern::built_in;
 
+const LAPSE_DAYS: i32 = 180;
+
 pub struct Choice {
     pub run: Run,
     /// Where the log says.
@@ -32,10 +34,28 @@ fn stated_version(package: &str, runs: &[Run], log: &str) -> Option<cudamend_dri
     stated.captures_iter(log).filter_map(|found| found[1].parse().ok()).find(fails)
 }
 
+/// Of a name that was added, and then missing for a few months, the years before it came are the likelier fault.
+fn without_lapses(mut runs: Vec<Run>) -> Vec<Run> {
+    runs.dedup_by(|next, run| {
+        let is_lapse = run.before.is_some() && days_between(run.releases.last(), next.releases.first()) < LAPSE_DAYS;
+        if is_lapse {
+            run.releases.append(&mut next.releases);
+            run.after = next.after.take();
+        }
+        is_lapse
+    });
+    runs
+}
+
+fn days_between(earlier: Option<&KnownRelease>, later: Option<&KnownRelease>) -> i32 {
+    earlier.zip(later).map_or(0, |(earlier, later)| (later.date - earlier.date).get_days())
+}
+
 impl Choice {
-    pub fn among(history: &History, missing: &Missing, log: &str, python: Option<&Version>) -> Option<Self> {
+    pub fn among(history: &History, missing: Option<&Missing>, log: &str, python: Option<&Version>) -> Option<Self> {
         let runs = history.runs();
         let installed = stated_version(history.package(), &runs, log);
+        let runs = if installed.is_none() { without_lapses(runs) } else { runs };
         let runs_here = |release: &&KnownRelease| python.is_none_or(|it| release.pythons.contains(&it.minor()));
         let is_usable = |run: &&Run| run.releases.iter().any(|release| runs_here(&release));
         // Of a name that went and came back, the earlier releases are the nearer ones for a version between the two.
@@ -46,12 +66,14 @@ impl Choice {
             run.releases.len() > 1 && run.after.as_ref().zip(installed.as_ref()).is_some_and(same_major)
         };
         // A required parameter may get a default later, but the function seldom does without its value again.
-        let is_omitted = matches!(missing, Missing::Call { misfit: Misfit::Omitted(_), .. });
-        let mut usable = runs.iter().rev().filter(is_usable);
+        let is_omitted = matches!(missing, Some(Missing::Call { misfit: Misfit::Omitted(_), .. }));
+        // Otherwise, most code was written for the run that lasted longest.
+        let days = |run: &&Run| days_between(run.releases.first(), run.releases.last());
+        let usable = runs.iter().filter(is_usable);
         let run = usable
             .clone()
-            .find(|run| is_before_installed(run) || (is_omitted && run.after.is_some()))
-            .or(usable.next())
+            .rfind(|run| is_before_installed(run) || (is_omitted && run.after.is_some()))
+            .or(usable.max_by_key(days))
             .or(runs.last())?
             .clone();
 
@@ -68,7 +90,7 @@ impl Choice {
         let release = match &usable[..] {
             _ if is_too_old => usable.iter().take_while(is_patch_of_first).last(),
             [.., before, last]
-                if matches!(missing, Missing::Module(_))
+                if matches!(missing, Some(Missing::Module(_)))
                     && major(&before.version) != major(&last.version)
                     && run
                         .after

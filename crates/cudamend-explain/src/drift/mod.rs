@@ -22,6 +22,7 @@ const DRIFTED_NAME: &str = "drifted-name";
 const UNTABLED_PACKAGE: &str = "untabled-package";
 const ABSENT_PACKAGE: &str = "absent-package";
 const STATED_RANGE: &str = "stated-range";
+const STATED_REMOVAL: &str = "stated-removal";
 const TAKEN_NAME: &str = "taken-name";
 
 fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
@@ -30,7 +31,10 @@ fn facts<const N: usize>(pairs: [(&str, Option<String>); N]) -> Facts {
 
 /// Whether a signature's matches count only where a table knows their name.
 pub fn is_looked_up(signature: &Signature) -> bool {
-    matches!(signature.kind(), Some(DRIFTED_NAME | UNTABLED_PACKAGE | ABSENT_PACKAGE | STATED_RANGE | TAKEN_NAME))
+    matches!(
+        signature.kind(),
+        Some(DRIFTED_NAME | UNTABLED_PACKAGE | ABSENT_PACKAGE | STATED_RANGE | STATED_REMOVAL | TAKEN_NAME)
+    )
 }
 
 /// What the tables say of a match, under the log's Python if that is known.
@@ -38,6 +42,7 @@ pub fn look_up(signature: &Signature, hit: &Hit, python: Option<&Version>) -> Op
     let missing = Missing::in_report(hit.values.get("message").unwrap_or(&hit.quote));
     match (signature.kind(), missing) {
         (Some(STATED_RANGE), _) => stated(hit.values.get("other")?),
+        (Some(STATED_REMOVAL), _) => removed(hit.values.get("other")?, hit.values.get("gone")?, python),
         (Some(TAKEN_NAME), _) => taken(hit.values.get("model_type")?, python),
         (Some(UNTABLED_PACKAGE), missing) => untabled(&missing?),
         (Some(ABSENT_PACKAGE), Some(Missing::Module(module))) => absent(&module),
@@ -53,10 +58,15 @@ fn stated(name: &str) -> Option<Facts> {
     (!follows_the_gpu(&package)).then(|| facts([("drifted", Some(package))]))
 }
 
+fn removed(name: &str, version: &str, python: Option<&Version>) -> Option<Facts> {
+    let history = history::before_version(&normalised(name), &version.parse().ok()?)?;
+    Some(facts_of(&history, &Choice::among(&history, None, "", python)?))
+}
+
 /// transformers has a folder for each type of model.
 fn taken(model_type: &str, python: Option<&Version>) -> Option<Facts> {
     let module = format!("transformers.models.{}", model_type.replace('-', "_"));
-    let choice = Choice::among(&history::before(&module)?, &Missing::Module(module), "", python)?;
+    let choice = Choice::among(&history::before(&module)?, Some(&Missing::Module(module)), "", python)?;
     let chosen = choice.release.as_ref().map(|release| release.version.to_string());
     Some(facts([("last", Some(choice.last().version.to_string())), ("chosen", chosen)]))
 }
@@ -64,18 +74,20 @@ fn taken(model_type: &str, python: Option<&Version>) -> Option<Facts> {
 /// A name of a well-known package whose releases the table lacks. A GPU package has signatures of its own.
 fn untabled(missing: &Missing) -> Option<Facts> {
     let (Missing::Name { module, .. } | Missing::Module(module)) = missing else { return None };
-    let provider = provider_of(module).filter(|it| !history::covers(module) && known::package(&it.name).is_none())?;
+    let top = module.split('.').next()?;
+    let package = match provider_of(module) {
+        Some(provider) => Some(provider.name.clone()).filter(|name| known::package(name).is_none())?,
+        // A message about a missing top-level module is not about an installed package.
+        None if matches!(missing, Missing::Module(_)) && top == module => return None,
+        None => history::is_published(module).then(|| top.to_owned())?,
+    };
     let is_whole = matches!(missing, Missing::Module(_)) && absent(module).is_some();
     let import_line = match missing {
         Missing::Name { name, .. } => format!("from {module} import {name}"),
         _ => format!("import {module}"),
     };
-    (!is_whole).then(|| {
-        facts([
-            ("drifted", Some(provider.name.clone())),
-            ("lacked", Some(missing.to_string())),
-            ("import_line", Some(import_line)),
-        ])
+    (!is_whole && !history::covers(module)).then(|| {
+        facts([("drifted", Some(package)), ("lacked", Some(missing.to_string())), ("import_line", Some(import_line))])
     })
 }
 
@@ -110,11 +122,25 @@ fn account(missing: &Missing, history: &History, choice: &Choice) -> String {
     }
 }
 
+/// What the cures need to name a release.
+fn facts_of(history: &History, choice: &Choice) -> Facts {
+    facts([
+        ("drifted", Some(history.package().to_owned())),
+        ("drifted_version", choice.installed.as_ref().map(ToString::to_string)),
+        (IS_GUESS, history.is_guess.then(String::new)),
+        ("is_torch", (history.package() == "torch" && choice.is_too_old).then(String::new)),
+        ("first", choice.run.before.as_ref().map(|_| choice.first().version.to_string())),
+        ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
+        ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
+        ("other_python", choice.other_python.map(|minor| format!("3.{minor}"))),
+    ])
+}
+
 fn drifted(missing: &Missing, hit: &Hit, python: Option<&Version>) -> Option<Facts> {
     let (log, rest) = hit.excerpt.text.split_at_checked(hit.excerpt.end_of_failure)?;
     let of_user = history::of_user(missing, log, rest);
     let history = history::of(missing, log, rest).or(of_user)?;
-    let choice = Choice::among(&history, missing, &hit.excerpt.text, python)?;
+    let choice = Choice::among(&history, Some(missing), &hit.excerpt.text, python)?;
     // A top-level module is missing because its package is not installed, unless an installed one has dropped it.
     if let Missing::Module(module) = missing
         && !module.contains('.')
@@ -124,25 +150,17 @@ fn drifted(missing: &Missing, hit: &Hit, python: Option<&Version>) -> Option<Fac
         return None;
     }
     let user = of_user.filter(|_| history.role != Role::User).and_then(|user| {
-        let version = Choice::among(&user, missing, "", python)?.release?.version;
+        let version = Choice::among(&user, Some(missing), "", python)?.release?.version;
         Some((user.package(), version)).filter(|(package, _)| !follows_the_gpu(package))
     });
-    let path = missing.path();
-    Some(facts([
-        ("drifted", Some(history.package().to_owned())),
-        ("drifted_version", choice.installed.as_ref().map(ToString::to_string)),
-        (IS_GUESS, history.is_guess.then(String::new)),
+    let of_the_name = facts([
         ("account", Some(account(missing, &history, &choice))),
         ("lacked", Some(missing.to_string())),
-        ("is_torch", (history.package() == "torch" && choice.is_too_old).then(String::new)),
-        ("first", choice.run.before.as_ref().map(|_| choice.first().version.to_string())),
-        ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
-        ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
-        ("other_python", choice.other_python.map(|minor| format!("3.{minor}"))),
         ("user", user.as_ref().map(|(package, _)| (*package).to_owned())),
         ("user_release", user.map(|(_, version)| version.to_string())),
-        ("replacement", path.as_deref().and_then(cudamend_port::replacement)),
-    ]))
+        ("replacement", missing.path().as_deref().and_then(cudamend_port::replacement)),
+    ]);
+    Some(facts_of(&history, &choice).into_iter().chain(of_the_name).collect())
 }
 
 #[cfg(test)]

@@ -34,7 +34,7 @@ fn the_line_keeps_a_package_to_the_releases_that_have_the_name() {
         assert!(first_way(log, gpu).contains(expected), "{log}: {}", first_way(log, gpu));
     }
     for own_mistake in [
-        "  File \"a.py\", line 1\nTypeError: Image.__init__() got an unexpected keyword argument 'source'",
+        "  File \"a.py\", line 1\nTypeError: Model.__init__() got an unexpected keyword argument 'name'",
         "module 'numpy' has no attribute 'arrary'",
         "No module named 'my_helpers'",
     ] {
@@ -53,6 +53,7 @@ fn assert_ways(cases: &[(&str, &str)]) {
 fn a_release_comes_with_the_limits_that_it_does_not_state() {
     assert_ways(&[
         ("No module named 'diffusers.models.unet_2d_blocks'", "diffusers==0.28.2 \"huggingface-hub<=0.25.2\""),
+        ("'DynamicCache' object has no attribute 'seen_tokens'", "transformers==4.53.3 \"kernels<="),
         ("No module named 'pytorch_lightning.utilities.distributed'", "==1.9.5 \"setuptools<=81"),
         ("/v/lib/python3.11/a.py\n'Graph' object has no attribute 'node'\nnetworkx", "with Python 3.8"),
         ("'DataFrame' object has no attribute 'append'", "pandas==1.5.3 \"numpy<=1.26.4\""),
@@ -164,8 +165,64 @@ fn the_releases_are_found_for_other_faults_than_a_missing_name() {
 }
 
 #[test]
+fn a_keyword_that_a_function_passes_on_is_traced_to_that_function() {
+    assert_ways(&[
+        (
+            "File \"/v/site-packages/whisper/transcribe.py\", line 1, in transcribe\n  DecodingOptions(**kwargs)\n\
+             TypeError: DecodingOptions.__init__() got an unexpected keyword argument 'word_timestamps'",
+            "openai-whisper==2023",
+        ),
+        ("GPT2LMHeadModel.__init__() got an unexpected keyword argument 'use_flash_attention_2'", "transformers==4."),
+        ("GPT2LMHeadModel.__init__() got an unexpected keyword argument 'my_own_setting'", ""),
+    ]);
+}
+
+#[test]
+fn a_rare_name_needs_no_other_evidence() {
+    assert_ways(&[
+        ("AttributeError: 'Textbox' object has no attribute 'input'", "gradio==3."),
+        ("TypeError: resize_segmentation() got an unexpected keyword argument 'cval'", "batchgenerators==0."),
+        (
+            "TypeError: <lambda>() got an unexpected keyword argument 'hallucination_silence_threshold'",
+            "faster-whisper",
+        ),
+        ("ImportError: cannot import name 'Annotated' from 'pydantic.typing'", "pydantic==1."),
+    ]);
+}
+
+#[test]
+fn a_message_that_names_the_release_of_a_removal_gets_the_one_before() {
+    assert_ways(&[
+        ("NotImplementedError: `interp2d` has been removed in SciPy 1.14.0.", "scipy==1.13."),
+        ("ValueError: this option was removed in version 2.0", ""),
+        ("FutureWarning: `interp2d` will be removed in SciPy 1.14.0.", ""),
+    ]);
+}
+
+#[test]
+fn an_update_under_uv_leaves_the_other_packages_alone() {
+    assert_ways(&[(
+        "uv run a.py\nPEFT backend is required for this method",
+        "uv pip install --upgrade-package=peft peft",
+    )]);
+}
+
+#[test]
+fn numpy_moves_towards_the_release_that_an_extension_was_built_for() {
+    assert_ways(&[
+        ("module compiled against API version 0x10 but this version of numpy is 0xe", "--upgrade \"numpy<2\""),
+        ("module compiled against API version 0x13 but this version of numpy is 0x11", "numpy>=2"),
+    ]);
+}
+
+#[test]
 fn a_package_without_a_table_gets_a_line_that_searches_its_releases() {
     assert_ways(&[
+        (
+            "cannot import name 'PSSyntaxError' from 'pdfminer.pdfparser'",
+            "from pdfminer.pdfparser import PSSyntaxError",
+        ),
+        ("module 'utils' has no attribute 'load'", ""),
         ("module 'open3d' has no attribute 'PointCloud'", "-- python -c \"from open3d import PointCloud\""),
         (
             "cannot import name 'a' from 'rare.thing' (/torch/v/lib/python3.11/site-packages/rare/thing.py)",

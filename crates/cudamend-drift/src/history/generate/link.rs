@@ -15,6 +15,9 @@ use crate::known::{follows_the_gpu, last_python_with};
 /// A package that still imports a name this many days after it seems to have gone shows that it has not.
 const DAYS_TO_NOTICE: i32 = 120;
 
+/// How many packages must have stopped using a name to outweigh each one that still imports it.
+const STOPPED_PER_BROKEN: usize = 3;
+
 /// The last release of a package that has a name.
 #[derive(Clone, Copy)]
 struct Removal<'t> {
@@ -28,24 +31,26 @@ struct World<'t> {
     removals: HashMap<String, Removal<'t>>,
 }
 
-fn heading(releases: impl Iterator<Item = KnownRelease>) -> String {
-    releases.map(|release| release.spelled()).collect::<Vec<_>>().join(" ")
+fn heading(releases: impl Iterator<Item = KnownRelease>, survey: &Survey) -> String {
+    let releases: Vec<_> = releases.map(|release| release.spelled()).collect();
+    format!("{}\n{}\n", releases.join(" "), survey.top_modules.join(" "))
 }
 
 impl<'t> World<'t> {
-    fn new(tables: &[Table<'t>]) -> Self {
+    fn new(tables: &[&'t Table]) -> Self {
         let mut removals = HashMap::new();
-        for entry in tables.iter().flat_map(|table| table.all_entries()).filter(|entry| entry.is_removed()) {
-            let removal = Removal { package: entry.table.package, last: entry.releases.last().unwrap_or_default() };
-
-            for word in entry.words().filter(|_| entry.is_of_a_module()) {
+        for entry in
+            tables.iter().flat_map(|table| table.all_entries()).filter(|it| it.is_of_a_module() && it.is_removed())
+        {
+            let removal = Removal { package: &entry.table.package, last: entry.releases.last().unwrap_or_default() };
+            for word in entry.words() {
                 let path = format!("{}.{}", entry.owner, word.trim_start_matches('.'));
                 // A name and a submodule of that name stand in for each other.
                 let known = removals.entry(path.trim_start_matches('.').to_owned()).or_insert(removal);
                 known.last = known.last.max(removal.last);
             }
         }
-        Self { releases: tables.iter().map(|table| (table.package, table.releases())).collect(), removals }
+        Self { releases: tables.iter().map(|table| (table.package.as_str(), table.releases())).collect(), removals }
     }
 
     /// The start of a dotted path that went first.
@@ -58,16 +63,32 @@ impl<'t> World<'t> {
         self.releases[removal.package].get(removal.last + 1).map_or(0, |gone| (release.date - gone.date).get_days())
     }
 
-    /// Names may move where no source shows them, such as into compiled code.
+    /// Names may move where no source shows them, such as into compiled code. A package that still imports one shows
+    /// that, unless many more have stopped: then it is that package which is broken.
     fn forget_what_is_still_imported(&mut self, surveys: &[Survey]) {
-        for newest in surveys.iter().filter_map(|survey| survey.releases.last()) {
-            for path in &newest.imports {
-                while let Some((start, removal)) = self.removal(path)
-                    && self.days_since(removal, &newest.known) > DAYS_TO_NOTICE
-                    && self.allows_newer(newest, removal)
-                {
-                    self.removals.remove(start);
-                }
+        let (mut importing, mut stopped) = (HashMap::<_, HashSet<_>>::new(), HashMap::<_, HashSet<_>>::new());
+        for survey in surveys {
+            let Some(newest) = survey.releases.last() else { continue };
+            let shows_it = |start: &&str| {
+                self.removals.get(*start).is_some_and(|&removal| {
+                    self.days_since(removal, &newest.known) > DAYS_TO_NOTICE && self.allows_newer(newest, removal)
+                })
+            };
+            for start in newest.imports.iter().flat_map(|path| enclosing(path)).filter(shows_it) {
+                importing.entry(start).or_default().insert(&survey.package);
+            }
+            let starts = |is_current: bool| -> HashSet<_> {
+                let uses =
+                    survey.uses.iter().filter(|(_, users)| users.contains(survey.releases.len() - 1) == is_current);
+                uses.flat_map(|(path, _)| enclosing(path)).collect()
+            };
+            for start in &starts(false) - &starts(true) {
+                stopped.entry(start).or_default().insert(&survey.package);
+            }
+        }
+        for (start, packages) in importing {
+            if stopped.get(start).map_or(0, HashSet::len) < STOPPED_PER_BROKEN * packages.len() {
+                self.removals.remove(start);
             }
         }
     }
@@ -80,8 +101,24 @@ impl<'t> World<'t> {
         newer.iter().any(|newer| ranges.iter().all(|range| range.contains(&newer.version)))
     }
 
+    /// What the newest release requires stays installed when the package goes back. A release for which that is only an
+    /// extra uses it all the same, and fails on one that is newer than the extra allows.
+    fn leftovers(&self, survey: &Survey, release: &SurveyedRelease) -> impl Iterator<Item = (&'t str, usize)> {
+        let required = |it: &SurveyedRelease| {
+            BTreeSet::from_iter(requirements(it, *PYTHONS.end()).map(|requirement| requirement.name.to_string()))
+        };
+        let left = &survey.releases.last().map(required).unwrap_or_default() - &required(release);
+        left.into_iter().filter(|name| !follows_the_gpu(name)).filter_map(|name| {
+            let (package, all) = self.releases.get_key_value(name.as_str())?;
+            let ranges: Vec<_> =
+                release.requirements.iter().filter(|it| it.name.as_ref() == name).map(range_of).collect();
+            let last = all.iter().rposition(|it| ranges.iter().any(|range| range.contains(&it.version)))?;
+            (last + 1 < all.len()).then_some((*package, last))
+        })
+    }
+
     /// For each package that would break a release's import, the last of its releases that does not.
-    fn limits(&self, package: &str, release: &SurveyedRelease) -> BTreeMap<&'t str, usize> {
+    fn limits(&self, survey: &Survey, release: &SurveyedRelease) -> BTreeMap<&'t str, usize> {
         let of_names = release.imports.iter().filter_map(|path| Some(self.removal(path)?.1));
         let of_names = of_names.filter(|removal| self.days_since(*removal, &release.known) <= DAYS_TO_NOTICE);
         // An extension that was compiled against one major version of NumPy does not load under the next.
@@ -93,7 +130,7 @@ impl<'t> World<'t> {
             (self.days_since(removal, &release.known) < -DAYS_TO_NOTICE).then_some(removal)
         });
         // Keras 2 runs on the TensorFlow of its own time, and does not declare it. From 2.6 on, the two share a number.
-        let needs_tensorflow = package == "keras" && release.known.version.release()[0] == 2;
+        let needs_tensorflow = survey.package == "keras" && release.known.version.release()[0] == 2;
         let of_keras =
             self.releases.get_key_value("tensorflow").filter(|_| needs_tensorflow).and_then(|(package, all)| {
                 let series = |it: &KnownRelease| it.version.release().get(..2).map(<[u64]>::to_vec);
@@ -103,7 +140,7 @@ impl<'t> World<'t> {
                 };
                 Some((*package, all.iter().rposition(is_of_its_time)?))
             });
-        let mut limits = BTreeMap::from_iter(of_keras);
+        let mut limits = BTreeMap::from_iter(self.leftovers(survey, release).chain(of_keras));
         // The build of a framework is chosen for the GPU.
         for removal in
             of_names.chain(of_numpy).filter(|it| !follows_the_gpu(it.package) && self.allows_newer(release, *it))
@@ -130,10 +167,10 @@ impl<'t> World<'t> {
         requirements(release, python).all(is_met) && limits.iter().all(is_usable)
     }
 
-    fn table(&self, survey: &Survey) -> String {
+    fn table(&self, survey: &Survey) -> Table {
         let (mut words, mut releases) = (BTreeMap::<_, Releases>::new(), Vec::new());
         for (number, release) in survey.releases.iter().enumerate() {
-            let (limits, own) = (self.limits(&survey.package, release), &release.known.pythons);
+            let (limits, own) = (self.limits(survey, release), &release.known.pythons);
             for (package, last) in &limits {
                 let limit = format!("{package}<={}", self.releases[package][*last].version);
                 words.entry((LIMITS, limit)).or_default().insert(number);
@@ -157,9 +194,13 @@ impl<'t> World<'t> {
                 lines.entry((*owner, *has)).or_default().insert(word.as_str());
             }
         }
-        let lines: String =
-            lines.into_iter().map(|((owner, has), words)| line(owner, has, &Vec::from_iter(words))).collect();
-        format!("{}\n{}{lines}", heading(releases.into_iter()), survey.changes)
+        let lines_of = |wanted: &str| {
+            let own = lines.iter().filter(|((owner, _), _)| *owner == wanted);
+            own.map(|((owner, has), words)| line(owner, *has, &Vec::from_iter(words.iter().copied())))
+                .collect::<String>()
+        };
+        let (heading, [callables, modules]) = (heading(releases.into_iter(), survey), survey.changes.clone());
+        Table::new(&survey.package, [heading + &lines_of(LIMITS), callables, modules + &lines_of(USES)])
     }
 }
 
@@ -173,18 +214,23 @@ fn requirements(release: &SurveyedRelease, python: u32) -> impl Iterator<Item = 
 }
 
 /// The table of each survey. The built-in tables stand for the packages that have no survey.
-pub fn link(surveys: &[Survey]) -> Vec<String> {
-    let unlinked = |it: &Survey| format!("{}\n{}", heading(it.releases.iter().map(|it| it.known.clone())), it.changes);
-    let texts: Vec<_> = surveys.iter().map(unlinked).collect();
-    let new = surveys.iter().zip(&texts).map(|(survey, text)| Table { package: &survey.package, text });
+pub fn link(surveys: &[Survey]) -> Vec<Table> {
+    let unlinked = |survey: &Survey| {
+        let (releases, [callables, modules]) =
+            (survey.releases.iter().map(|it| it.known.clone()), survey.changes.clone());
+        Table::new(&survey.package, [heading(releases, survey), callables, modules])
+    };
+    let new: Vec<_> = surveys.iter().map(unlinked).collect();
     let used: HashSet<_> =
         surveys.iter().flat_map(|survey| survey.uses.keys()).filter_map(|path| path.split('.').next()).collect();
-    let is_needed = |table: &Table| {
-        table.top_modules().any(|top| used.contains(top))
+    let newest = surveys.iter().filter_map(|survey| survey.releases.last());
+    let required: HashSet<_> = newest.flat_map(|it| &it.requirements).map(|it| it.name.as_ref()).collect();
+    let is_needed = |table: &&Table| {
+        (table.top_modules().any(|top| used.contains(top)) || required.contains(table.package.as_str()))
             && surveys.iter().all(|survey| survey.package != table.package)
     };
-    let old = TABLES.iter().copied().filter(is_needed);
-    let mut world = World::new(&new.chain(old).collect::<Vec<_>>());
+    let old = TABLES.iter().filter(is_needed);
+    let mut world = World::new(&new.iter().chain(old).collect::<Vec<_>>());
     // A package may stop loading a submodule, which can still be imported.
     surveys.iter().flat_map(|survey| &survey.newest_modules).for_each(|module| _ = world.removals.remove(module));
     world.forget_what_is_still_imported(surveys);

@@ -1,7 +1,9 @@
 //! Writes the packages' tables from the releases on an index. Each package is surveyed alone, and then linked to the
 //! others.
 
+mod changes;
 mod link;
+mod prominence;
 mod sample;
 mod sightings;
 mod sources;
@@ -9,6 +11,7 @@ mod sources;
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
+use cudamend_core::requirement::normalised;
 use cudamend_core::{Arch, Os, Platform, enclosing};
 use cudamend_store::PackageIndex;
 use pep508_rs::Requirement;
@@ -17,8 +20,9 @@ pub use self::link::link;
 use self::sightings::Sightings;
 use self::sources::Sources;
 use super::KnownRelease;
+use super::archive::pack;
 use super::table::Releases;
-pub use super::table::SELECTION;
+pub use super::table::{SELECTION, TABLES, Table};
 use crate::python::{Outlines, Reader};
 
 const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
@@ -39,8 +43,10 @@ pub struct Survey {
     /// The releases that could not be read, each with the reason.
     pub failures: Vec<String>,
     releases: Vec<SurveyedRelease>,
-    /// The table from its second line on.
-    changes: String,
+    top_modules: Vec<String>,
+    /// The table's parts after its heading.
+    changes: [String; 2],
+    vocabulary: BTreeSet<String>,
     /// What any part of the package takes from other packages.
     uses: BTreeMap<String, Releases>,
     newest_modules: BTreeSet<String>,
@@ -58,13 +64,25 @@ fn loaded_with<'m>(reader: &Reader, modules: &BTreeSet<&'m str>) -> BTreeSet<&'m
     loaded
 }
 
+/// `data/common.zst`, whose two texts `vocabulary` describes.
+pub fn common_file(surveys: &[Survey]) -> io::Result<Vec<u8>> {
+    let mut counts = BTreeMap::<_, usize>::new();
+    surveys.iter().flat_map(|survey| &survey.vocabulary).for_each(|name| *counts.entry(name).or_default() += 1);
+    let names = counts.into_iter().filter(|(_, count)| *count > 1).map(|(name, count)| format!("\n{name} {count}"));
+    let modules: BTreeSet<_> = surveys.iter().flat_map(Survey::required_modules).collect();
+    let modules = modules.into_iter().map(|module| format!("\n{module}"));
+    pack(&[&(String::from_iter(names) + "\n"), &(String::from_iter(modules) + "\n")], &BTreeSet::new())
+}
+
 impl Survey {
     pub fn of(index: &PackageIndex, package: &str) -> io::Result<Self> {
         let mut survey = Self {
             package: package.to_owned(),
             failures: Vec::new(),
             releases: Vec::new(),
-            changes: String::new(),
+            top_modules: Vec::new(),
+            changes: Default::default(),
+            vocabulary: BTreeSet::new(),
             uses: BTreeMap::new(),
             newest_modules: BTreeSet::new(),
         };
@@ -75,7 +93,7 @@ impl Survey {
                     // Most files are those of the release before, and need not be parsed again.
                     outlines
                         .retain(|path, _| sources.text(path).is_some() && sources.text(path) == previous.text(path));
-                    let reader = Reader::knowing(&sources, outlines);
+                    let reader = Reader::with_uses(&sources, outlines);
                     survey.add(known, &sources, &reader, &mut sightings);
                     outlines = reader.into_outlines();
                     previous = sources;
@@ -85,7 +103,24 @@ impl Survey {
         }
         survey.newest_modules = previous.modules();
         survey.changes = sightings.changes(survey.releases.len());
+        (survey.top_modules, survey.vocabulary) = (sightings.top_modules(), sightings.vocabulary());
         Ok(survey)
+    }
+
+    /// The top-level modules that it imports, and for which it requires a package of nearly that name.
+    fn required_modules(&self) -> BTreeSet<&str> {
+        let requirements = self.releases.iter().flat_map(|release| &release.requirements);
+        let packages: BTreeSet<_> = requirements.map(|it| it.name.as_ref()).collect();
+        let is_required = |module: &&str| {
+            let name = normalised(module);
+            let is_named = |package: &&str| {
+                let rest = [package.strip_prefix(&name), package.strip_suffix(&name)];
+                rest.into_iter().flatten().any(|rest| ["", "-python", "-six", "lib", "py", "python-"].contains(&rest))
+            };
+            packages.iter().any(is_named)
+        };
+        let modules: BTreeSet<_> = self.uses.keys().filter_map(|path| enclosing(path).last()).collect();
+        modules.into_iter().filter(is_required).collect()
     }
 
     fn add(&mut self, known: KnownRelease, sources: &Sources, reader: &Reader, sightings: &mut Sightings) {

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
 
+use cudamend_core::metadata::{egg_requirement_lines, requirement_lines};
 use cudamend_core::requirement::{normalised, parse_requirement};
 use cudamend_project::provider_of;
 use cudamend_store::{ListedFile, ListedWheel, PackageIndex};
 use pep508_rs::Requirement;
 
-use super::sightings::is_unread;
+use super::prominence::is_unread;
 use crate::python::Files;
 use crate::releases::{installed_path, names_in};
 
@@ -48,8 +49,7 @@ fn is_read(path: &str) -> bool {
 }
 
 fn requirements_in(metadata: &[u8]) -> Vec<Requirement> {
-    let metadata = String::from_utf8_lossy(metadata);
-    metadata.lines().filter_map(|line| parse_requirement(line.strip_prefix("Requires-Dist:")?.trim())).collect()
+    requirement_lines(&String::from_utf8_lossy(metadata)).filter_map(parse_requirement).collect()
 }
 
 impl Sources {
@@ -119,10 +119,8 @@ impl Sources {
             .split_once(".egg-info/")
             .is_some_and(|(folder, name)| name == "requires.txt" && !folder.contains('/'))
         {
-            // The requirements of extras and markers follow under headings.
-            let text = String::from_utf8_lossy(&read()?).into_owned();
-            self.requirements
-                .extend(text.lines().take_while(|line| !line.starts_with('[')).filter_map(parse_requirement));
+            let lines = egg_requirement_lines(&String::from_utf8_lossy(&read()?));
+            self.requirements.extend(lines.iter().filter_map(|line| parse_requirement(line)));
         } else if module_of(path).is_some() {
             self.files.insert(path.to_owned(), is_read(path).then(read).transpose()?);
         }

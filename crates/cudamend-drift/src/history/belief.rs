@@ -1,0 +1,103 @@
+//! Weighs the packages that a message may be about.
+//!
+//! Many packages have a `Config` or a `forward`, and so do programs. Each sign counts as so many bits of evidence. A
+//! name counts by its rarity among the packages. The other weights are rounded from a logistic regression on
+//! model-labelled public reports, of drift and of programs' own errors.
+
+use super::namesakes::{COMMON_METHODS, Candidate, Kinship, Question};
+use super::scene::Evidence;
+use super::table::TABLES;
+use super::vocabulary::rarity;
+use super::{History, Role};
+
+/// Below this, an error is more often the program's own.
+const BELIEVED: f32 = 9.0;
+/// Below this, a package is named as a guess.
+const LIKELY: f32 = 11.5;
+/// Nearly every log shows the first two packages, so that says little of them.
+const UBIQUITOUS: usize = 2;
+/// Little code that is run today was written for a release before this year.
+const RECENT_YEAR: i16 = 2023;
+
+fn weight_of_relation(candidate: &Candidate) -> f32 {
+    let of_kinship = match candidate.kinship {
+        // Programs have plain functions of the same names as packages more often than they have such methods.
+        Kinship::Same if candidate.is_plain_function() => 1.5,
+        Kinship::Same => 3.0,
+        Kinship::Relay | Kinship::Unstated => 2.0,
+        Kinship::Ancestor | Kinship::Namesake => 0.75,
+        Kinship::Base | Kinship::Unrelated => 0.0,
+        Kinship::Alike => -0.5,
+    };
+    let of_home = if candidate.is_home { 1.75 } else { 0.0 };
+    of_kinship + of_home + (candidate.entries.len() as f32).log2() / 4.0
+}
+
+/// Use falls steeply among the first few dozen packages, and slowly after them.
+fn weight_of_package(rank: usize) -> f32 {
+    let rank = rank as f32;
+    (3.5 - 0.6 * (rank + 1.0).log2()).max(0.5 - rank / TABLES.len() as f32)
+}
+
+/// A package is more often too new than too old.
+fn weight_of_move(history: &History) -> Option<f32> {
+    let run = history.runs().pop()?;
+    let goes_back = run.after.is_some();
+    let nearest = if goes_back { run.releases.last() } else { run.releases.first() }?;
+    let of_direction = if goes_back || history.role == Role::Superclass { 0.75 } else { 0.0 };
+    Some(of_direction - f32::from((RECENT_YEAR - nearest.date.year()).max(0)) / 6.0)
+}
+
+impl Question<'_> {
+    /// How unlikely a program is to share the message's names with the package by chance.
+    fn weight_of_names(&self, candidate: &Candidate) -> f32 {
+        let of_function = self.function.filter(|function| !COMMON_METHODS.contains(function));
+        let of_function = of_function.filter(|_| candidate.kinship != Kinship::Relay).map_or(0.0, rarity);
+        let classes = candidate.entries.iter().filter_map(|entry| Some(entry.callable()?.0));
+        let of_class = match candidate.kinship {
+            Kinship::Same | Kinship::Namesake => {
+                classes.filter(|class| Some(*class) != self.function).map(rarity).fold(0.0, f32::max)
+            }
+            Kinship::Ancestor => self.class.map_or(0.0, rarity),
+            _ => 0.0,
+        };
+        // Programs more often get an attribute or the number of arguments wrong by themselves than a keyword.
+        let of_word = match self.word {
+            keyword if keyword.ends_with('=') => rarity(keyword),
+            count if count.ends_with(['#', '!']) => -1.5,
+            attribute => rarity(attribute) - 1.75,
+        };
+        // A class and its members are named after each other, and programs copy classes whole.
+        of_word + of_function + of_class / 2.0
+    }
+
+    fn weight_of_log(&self, candidate: &Candidate) -> f32 {
+        let is_anothers_call = self.scene.shows_the_caller() || self.scene.caller().is_some();
+        let of_name = if candidate.rank < UBIQUITOUS { 1.75 } else { 4.5 };
+        match candidate.evidence {
+            // Only the package itself can have asked this of a class that it has nothing to do with.
+            Evidence::Caller if candidate.kinship == Kinship::Unrelated => of_name + 2.0,
+            Evidence::Caller => of_name,
+            Evidence::Named if is_anothers_call => of_name - 0.75,
+            Evidence::Named => of_name,
+            Evidence::None if is_anothers_call => -0.75,
+            Evidence::None => 0.0,
+        }
+    }
+
+    fn weight(&self, candidate: &Candidate, history: &History) -> Option<f32> {
+        let of_candidate = weight_of_relation(candidate) + weight_of_package(candidate.rank);
+        Some(self.weight_of_names(candidate) + self.weight_of_log(candidate) + of_candidate + weight_of_move(history)?)
+    }
+
+    /// The likeliest of the histories that `read` makes of the candidates.
+    pub fn answer(&self, read: impl Fn(&Candidate) -> Option<History>) -> Option<History> {
+        let weighed = self.candidates().into_iter().filter_map(|candidate| {
+            let history = read(&candidate)?;
+            Some((self.weight(&candidate, &history)?, history))
+        });
+        // Of equals, `max_by` takes the last, and the tables are in the order of use.
+        let (weight, history) = weighed.rev().max_by(|(one, _), (other, _)| one.total_cmp(other))?;
+        (weight >= BELIEVED).then_some(History { is_guess: weight < LIKELY, ..history })
+    }
+}
