@@ -49,7 +49,7 @@ fn a_table_has_what_came_and_went_and_what_that_does_to_other_packages() {
 fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
     for (old, new, expected) in [
         ("def load(**k): k.pop('cpu')", "def load(**k): ...", ":load\t0-0\t cpu~ "),
-        ("def load(cpu=0, **k): ...", "def load(**k): ...", ":load\t0-0\t cpu~ "),
+        ("def load(cpu=0, **k): ...", "def load(**k): ...", ":load\t0-0\t 1# cpu~ "),
         ("def place(ids, extra): ...", "def place(ids, device, extra): ...", ":place\t0-0\t device! extra! "),
         ("class Unit: ...", "class Unit:\n  def __init__(self, fast=0): ...", ":Unit/__init__\t1-1\t fast= "),
         (
@@ -62,7 +62,7 @@ fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
             "class Rope:\n  def fill(self): ...",
             " cos ",
         ),
-        ("from typing import Annotated", "", "shelf\t0-0\t Annotated "),
+        ("from typing import Annotated", "kept = 1", "shelf\t0-0\t Annotated "),
         ("def merge(): ...", "def merge(): ...\nsys.modules[__name__] = _LazyModule({})", "shelf\t0-0\t merge "),
     ] {
         let folder = tempfile::tempdir().unwrap();

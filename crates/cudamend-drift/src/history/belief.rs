@@ -8,7 +8,7 @@ use super::namesakes::{COMMON_METHODS, Candidate, Kinship, Question};
 use super::scene::Evidence;
 use super::table::TABLES;
 use super::vocabulary::rarity;
-use super::{History, Role};
+use super::{History, RECENT, Role};
 
 /// Below this, an error is more often the program's own.
 const BELIEVED: f32 = 9.0;
@@ -16,8 +16,6 @@ const BELIEVED: f32 = 9.0;
 const LIKELY: f32 = 11.5;
 /// Nearly every log shows the first two packages, so that says little of them.
 const UBIQUITOUS: usize = 2;
-/// Little code that is run today was written for a release before this year.
-const RECENT_YEAR: i16 = 2023;
 
 fn weight_of_relation(candidate: &Candidate) -> f32 {
     let of_kinship = match candidate.kinship {
@@ -45,7 +43,7 @@ fn weight_of_move(history: &History) -> Option<f32> {
     let goes_back = run.after.is_some();
     let nearest = if goes_back { run.releases.last() } else { run.releases.first() }?;
     let of_direction = if goes_back || history.role == Role::Superclass { 0.75 } else { 0.0 };
-    Some(of_direction - f32::from((RECENT_YEAR - nearest.date.year()).max(0)) / 6.0)
+    Some(of_direction - f32::from((RECENT.year() - nearest.date.year()).max(0)) / 6.0)
 }
 
 impl Question<'_> {

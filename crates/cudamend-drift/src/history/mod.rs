@@ -18,6 +18,9 @@ use self::table::{Entry, LIMITS, Part, Releases, TABLES, Table, USES};
 pub use self::vocabulary::is_published;
 use crate::Missing;
 
+/// Few releases that are installed today, or that code is written for, are from before this day.
+pub const RECENT: jiff::civil::Date = jiff::civil::date(2023, 1, 1);
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct KnownRelease {
     pub version: pep440_rs::Version,

@@ -1,12 +1,10 @@
 //! Picks one release among those with which an error does not occur: the nearest to the installed one.
 
 use cudamend_core::Version;
-use cudamend_drift::history::{History, KnownRelease, Run};
+use cudamend_drift::history::{History, KnownRelease, RECENT, Run};
 use cudamend_drift::{Misfit, Missing};
 
 use crate::pattern::built_in;
-
-const LAPSE_DAYS: i32 = 180;
 
 pub struct Choice {
     pub run: Run,
@@ -34,10 +32,12 @@ fn stated_version(package: &str, runs: &[Run], log: &str) -> Option<cudamend_dri
     stated.captures_iter(log).filter_map(|found| found[1].parse().ok()).find(fails)
 }
 
-/// Of a name that was added, and then missing for a few months, the years before it came are the likelier fault.
+/// A name may have been added, and later been missing for a while. Where the time before it came is the likelier one
+/// for the installed release to be from, the lapse is passed over.
 fn without_lapses(mut runs: Vec<Run>) -> Vec<Run> {
     runs.dedup_by(|next, run| {
-        let is_lapse = run.before.is_some() && days_between(run.releases.last(), next.releases.first()) < LAPSE_DAYS;
+        let days_before = run.before.as_ref().and(run.releases.first()).map_or(0, |it| (it.date - RECENT).get_days());
+        let is_lapse = days_between(run.releases.last(), next.releases.first()) < days_before;
         if is_lapse {
             run.releases.append(&mut next.releases);
             run.after = next.after.take();

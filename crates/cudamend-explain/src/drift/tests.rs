@@ -178,6 +178,11 @@ fn a_keyword_that_a_function_passes_on_is_traced_to_that_function() {
 }
 
 #[test]
+fn a_name_that_was_missing_for_a_while_does_not_send_a_package_back_to_where_it_came() {
+    assert_ways(&[("module 'gradio.components' has no attribute 'FormComponent'", "gradio==3.36.")]);
+}
+
+#[test]
 fn a_rare_name_needs_no_other_evidence() {
     assert_ways(&[
         ("AttributeError: 'Textbox' object has no attribute 'input'", "gradio==3."),
