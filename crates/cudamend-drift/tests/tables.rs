@@ -63,7 +63,11 @@ fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
             " cos ",
         ),
         ("from typing import Annotated", "kept = 1", "shelf\t0-0\t Annotated "),
-        ("def merge(): ...", "def merge(): ...\nsys.modules[__name__] = _LazyModule({})", "shelf\t0-0\t merge "),
+        (
+            "def merge(): ...",
+            "import sys\ndef merge(): ...\nsys.modules[__name__] = _LazyModule({})",
+            "shelf\t0-0\t merge ",
+        ),
     ] {
         let folder = tempfile::tempdir().unwrap();
         publish(folder.path(), "shelf", &[("1.0", 2021, old), ("2.0", 2023, new)]);
