@@ -24,3 +24,9 @@ pub fn follows_the_gpu(name: &str) -> bool {
         || name.starts_with("nvidia-")
         || name.starts_with("cuda-")
 }
+
+/// Whether a package's limit on another goes into the line that installs it. The build of a framework is chosen for the
+/// GPU, so its limit is only told. Keras 2 and its TensorFlow are one release.
+pub fn is_installed_with(package: &str, limited: &str) -> bool {
+    !follows_the_gpu(limited) || (package, limited) == ("keras", "tensorflow")
+}

@@ -38,10 +38,23 @@ pub enum Missing {
     },
 }
 
+/// What a dictionary or a list can do, and an object that has taken its place may not.
+pub const CONTAINER_METHODS: [&str; 4] = ["__getitem__", "__setitem__", "__iter__", "__len__"];
+
 type Reading = fn(&[&str]) -> Option<Missing>;
 
 fn name(module: &str, name: &str) -> Option<Missing> {
     Some(Missing::Name { module: module.to_owned(), name: name.to_owned() })
+}
+
+fn member(class: &str, name: &str) -> Option<Missing> {
+    Some(Missing::Member { class: class.to_owned(), name: name.to_owned() })
+}
+
+/// Python's own types have never lost these methods.
+fn container(class: &str, method: &str) -> Option<Missing> {
+    let is_built_in = !class.contains(char::is_uppercase) || ["ABCMeta", "NoneType"].contains(&class);
+    member(class, method).filter(|_| !is_built_in)
 }
 
 fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
@@ -51,7 +64,7 @@ fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
 
 /// `NAME` stands for a dotted name, and `'` for any quotation mark that a forum may have put in its place.
 static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
-    let forms: [(&str, Reading); 16] = [
+    let forms: [(&str, Reading); 21] = [
         ("[Nn]o module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
         ("has model type 'NAME' but Transformers", |it| {
             Some(Missing::Module(format!("transformers.models.{}", it[0])))
@@ -66,13 +79,14 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
         ("(?:^|[^d] )[Mm]odule '?NAME'? has no attribute '?NAME", |it| name(it[0], it[1])),
         ("^No NAME attribute NAME", |it| name(it[0], it[1])),
         (r"'np\.NAME' was removed in the NumPy", |it| name("numpy", it[0])),
-        ("'NAME' object has no attribute 'NAME", |it| {
-            Some(Missing::Member { class: it[0].into(), name: it[1].into() })
-        }),
-        ("type object 'NAME' has no attribute 'NAME'", |it| {
-            Some(Missing::Member { class: it[0].into(), name: it[1].into() })
-        }),
-        ("^NAME has no attribute NAME", |it| Some(Missing::Member { class: it[0].into(), name: it[1].into() })),
+        ("'NAME' object has no attribute 'NAME", |it| member(it[0], it[1])),
+        ("type object 'NAME' has no attribute 'NAME'", |it| member(it[0], it[1])),
+        ("^NAME has no attribute NAME", |it| member(it[0], it[1])),
+        ("'NAME' object is not subscriptable", |it| container(it[0], "__getitem__")),
+        ("'NAME' object does not support item assignment", |it| container(it[0], "__setitem__")),
+        ("'NAME' object is not iterable", |it| container(it[0], "__iter__")),
+        ("cannot unpack non-iterable NAME object", |it| container(it[0], "__iter__")),
+        (r"object of type 'NAME' has no len\(\)", |it| container(it[0], "__len__")),
         (r"NAME\(\) got an unexpected (?:keyword )?argument ?'?NAME", |it| {
             call(it[0], Misfit::Keyword(it[1].to_owned()))
         }),
@@ -91,8 +105,9 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
 /// Before 3.7, Python does not say where it looked.
 static BARE_NAME: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"(?m)(?:cannot import name|Can't get attribute) '([A-Za-z0-9_]+)'$"));
-/// Before 3.12, an enumeration gives only the member's name.
-static BARE_MEMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r"AttributeError: ([A-Za-z0-9_]+)$"));
+/// Before 3.12, an enumeration gives only the member's name. A registry of classes puts its class before that.
+static BARE_MEMBER: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r"AttributeError: (?:[A-Za-z0-9_]+: )?([A-Za-z0-9_]+)$"));
 /// A wrapper, a lambda or a check of `**kwargs` gives only the keyword.
 static BARE_KEYWORD: LazyLock<Regex> = LazyLock::new(|| {
     pattern(r"(?:[Uu]nexpected keyword arguments?:?|Keyword argument not understood:',) '([A-Za-z0-9_]+)'")
@@ -108,7 +123,7 @@ impl Missing {
 
     /// Also reads the messages that do not say whose the name is. The module, class or function is then empty.
     pub fn in_report(message: &str) -> Option<Self> {
-        let member = || Some(Self::Member { class: String::new(), name: BARE_MEMBER.captures(message)?[1].to_owned() });
+        let member = || member("", &BARE_MEMBER.captures(message)?[1]);
         let keyword = || call("", Misfit::Keyword(BARE_KEYWORD.captures(message)?[1].to_owned()));
         Self::in_message(message)
             .or_else(|| name("", &BARE_NAME.captures(message)?[1]))
@@ -136,6 +151,7 @@ impl Missing {
     pub fn word(&self) -> Option<&str> {
         match self {
             Self::Module(module) => module.rsplit('.').next(),
+            Self::Member { name, .. } if CONTAINER_METHODS.contains(&name.as_str()) => None,
             Self::Name { name, .. } | Self::Member { name, .. } => Some(name),
             Self::Call { misfit: Misfit::Keyword(keyword), .. } => Some(keyword),
             Self::Call { .. } => None,

@@ -220,6 +220,7 @@ a.Broken: could not import a
             ("AttributeError: module 'torch.jit' has no attribute 'script'. Did you mean: 'x'?", "`torch.jit.script`"),
             ("AttributeError: `np.float_` was removed in the NumPy 2.0 release.", "`numpy.float_`"),
             ("AttributeError: 'Font' object has no attribute 'getsize'", "`Font.getsize`"),
+            ("TypeError: 'MultiPolygon' object is not iterable", "`MultiPolygon.__iter__`"),
             ("TypeError: Plateau.__init__() got an unexpected keyword argument 'verbose'", "`Plateau(verbose=)`"),
             (
                 "TypeError: mel() takes 0 positional arguments but 2 were given",
@@ -233,6 +234,7 @@ a.Broken: could not import a
             assert_eq!(Missing::of(Failure::read(message).unwrap().root()).unwrap().to_string(), expected);
         }
         assert_eq!(Missing::in_message("partially initialized module 'a' has no attribute 'b'"), None);
+        assert_eq!(Missing::in_message("'NoneType' object is not iterable"), None);
         for (message, expected) in [
             ("torch.OutOfMemoryError: CUDA out of memory.", Cause::Memory),
             ("FileNotFoundError: [Errno 2] No such file or directory: 'w.pt'", Cause::File(Some("w.pt".into()))),

@@ -6,8 +6,8 @@ use std::fs::{self, File};
 use std::io::Write;
 use std::path::Path;
 
-use cudamend_drift::history::generate::{SELECTION, Survey, TABLES, link};
-use cudamend_drift::history::{limits, releases_of};
+use cudamend_drift::history::generate::{SELECTION, Survey, TABLES, common_file, link};
+use cudamend_drift::history::{covers, limits, releases_of};
 use cudamend_store::{IndexSettings, PackageIndex};
 
 /// Each release is a version, its year, and the source of its one module.
@@ -38,7 +38,7 @@ fn a_table_has_what_came_and_went_and_what_that_does_to_other_packages() {
 
     let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
     let tables = link(&["shelf", "reader"].map(|package| Survey::of(&index, package).unwrap()));
-    let shelf = "1.0:2021-06-01:6- 1.1:2022-06-01:6- 2.0:2023-06-01:6-\nshelf\n \n Client \n\
+    let shelf = "1.0:2021-06-01:6- 1.1:2022-06-01:6- 2.0:2023-06-01:6-\nshelf\n \n^\t0-2\t Client \n\
         :Client/get\t0-1\t proxy= \n:Client/get\t2-2\t token= \nshelf\t0-1\t fetch \n\n";
     assert_eq!(tables[0].parts().concat(), shelf);
     let reader = tables[1].parts().concat();
@@ -62,6 +62,14 @@ fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
             "class Rope:\n  def fill(self): ...",
             " cos ",
         ),
+        (
+            "class Row:\n  def __init__(self, **k): ...",
+            "class Row:\n  def __init__(self): ...",
+            ":Row/__init__\t0-0\t ** ",
+        ),
+        ("class Many:\n  def __iter__(self): ...", "class Many: ...", ":Many\t0-0\t __iter__ "),
+        ("kept = 1", "kept = 1\nclass Options: ...", "^\t1-1\t Options "),
+        ("def only(): ...", "", "shelf\t0-0\t only "),
         ("from typing import Annotated", "kept = 1", "shelf\t0-0\t Annotated "),
         (
             "def merge(): ...",
@@ -74,6 +82,45 @@ fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
         let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
         let table = link(&[Survey::of(&index, "shelf").unwrap()])[0].parts().concat();
         assert!(table.contains(expected), "{new}: {table}");
+    }
+}
+
+#[test]
+fn a_name_in_an_annotation_or_from_a_star_is_needed_too() {
+    for (source, is_needed) in [
+        ("import shelf\ndef main(key: shelf.Key): ...", true),
+        ("import shelf\ndef main() -> shelf.Key: ...", true),
+        ("from shelf import *\ndef main(key: Key): ...", true),
+        ("from __future__ import annotations\nimport shelf\ndef main(key: shelf.Key): ...", false),
+        ("import shelf\ndef main():\n  key: shelf.Key = 1", false),
+    ] {
+        let folder = tempfile::tempdir().unwrap();
+        publish(folder.path(), "shelf", &[("1.0", 2021, "class Key: ...\nkept = 1"), ("2.0", 2023, "kept = 1")]);
+        publish(folder.path(), "reader", &[("0.1", 2021, source)]);
+        let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
+        let tables = link(&["shelf", "reader"].map(|package| Survey::of(&index, package).unwrap()));
+        assert_eq!(tables[1].parts().concat().contains("shelf<=1.0"), is_needed, "{source}");
+    }
+}
+
+#[test]
+fn the_users_of_a_class_and_of_a_changed_call_are_counted() {
+    let folder = tempfile::tempdir().unwrap();
+    let trainer = |keyword| format!("class Trainer:\n  def __init__(self, {keyword}=0, epochs=1): ...");
+    publish(folder.path(), "shelf", &[("1.0", 2021, &trainer("gpus")), ("2.0", 2023, &trainer("devices"))]);
+    publish(folder.path(), "old", &[("1.0", 2021, "import shelf as s\ndef main(): s.Trainer(gpus=1, epochs=2)")]);
+    publish(folder.path(), "new", &[("1.0", 2023, "from shelf import Trainer\nTrainer(epochs=2)")]);
+
+    let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
+    let file = common_file(&["shelf", "old", "new"].map(|package| Survey::of(&index, package).unwrap())).unwrap();
+    let texts = String::from_utf8(zstd::decode_all(&file[..]).unwrap()).unwrap();
+    assert!(texts.ends_with("\nshelf:Trainer 2\nshelf:Trainer:gpus= 1"), "{texts}");
+}
+
+#[test]
+fn a_stray_folder_is_not_taken_for_the_package() {
+    for stray in ["src", "build", "scripts", "utils"] {
+        assert!(!covers(stray), "{stray}");
     }
 }
 

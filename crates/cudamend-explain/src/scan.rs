@@ -6,7 +6,9 @@
 use std::collections::BTreeMap;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::sync::OnceLock;
 
+use cudamend_drift::history::Suspects;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex::bytes::Captures;
 
@@ -22,6 +24,8 @@ pub const BLOCK_BYTES: usize = 128 * 1024;
 const CONTEXT_BYTES: usize = 1024;
 /// Different matches that are kept of one form.
 const HITS_PER_FORM: usize = 24;
+/// In lines.
+const LONGEST_TRACEBACK: u64 = 200;
 const LONGEST_VALUE: usize = 260;
 /// How many matches keep the lines around them. It bounds the memory of a log that holds every message.
 const MOST_EXCERPTS: usize = 256;
@@ -43,6 +47,8 @@ pub struct Hit {
     pub matched: String,
     pub values: Values,
     pub excerpt: Excerpt,
+    /// What the tables of names say of it, once they have been asked.
+    pub suspects: OnceLock<Suspects>,
 }
 
 #[derive(Default)]
@@ -162,7 +168,13 @@ impl Matches {
                 self.failures += usize::from(is_failure);
                 let has_room = is_failure && self.failures <= MOST_EXCERPTS;
                 let excerpt = if has_room { text.excerpt(whole.end()) } else { Excerpt::default() };
-                hits.push(Hit { line, quote, matched, values, excerpt });
+                hits.push(Hit { line, quote, matched, values: values.clone(), excerpt, suspects: OnceLock::new() });
+            }
+            // A report often starts with its error, as a title, and repeats it under the traceback.
+            if let Some(title) = hits.last_mut().filter(|hit| hit.excerpt.lacks_frames() && hit.values == values)
+                && (title.line + 1..title.line + LONGEST_TRACEBACK).contains(&text.line_number(start))
+            {
+                title.excerpt = text.excerpt(whole.end());
             }
             if hits.len() == HITS_PER_FORM || !CATALOGUE.forms[form].pattern.has_groups() {
                 break;

@@ -119,6 +119,15 @@ pub struct Excerpt {
     pub end_of_failure: usize,
 }
 
+impl Excerpt {
+    /// Whether the traceback, if there is one, comes only after the failure.
+    pub fn lacks_frames(&self) -> bool {
+        self.text
+            .split_at_checked(self.end_of_failure)
+            .is_some_and(|(log, rest)| !log.contains(".py") && rest.contains(".py"))
+    }
+}
+
 #[derive(Default)]
 pub struct Text {
     /// One space between words, and every kind of quote as `'`.

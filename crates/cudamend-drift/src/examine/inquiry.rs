@@ -46,7 +46,9 @@ impl<'a> Inquiry<'a> {
         let mut frames: Vec<_> = failure.frames().into_iter().filter(|it| !installed.is_standard(&it.file)).collect();
         // A `__getattr__`, such as that of torch's modules, only reports what the frame before it asked for.
         if frames.len() > 1 && Missing::of(failure.root()).is_some() {
-            frames.pop_if(|frame| frame.code.starts_with("raise AttributeError"));
+            frames.pop_if(|frame| {
+                frame.code.starts_with("raise AttributeError") || frame.code.contains(".__getattribute__(")
+            });
         }
         Self { examiner, installed, failure, frames, moves: Vec::new() }
     }

@@ -1,11 +1,15 @@
 //! Which way a package must move for a missing attribute or a call that does not fit: to where it offers that, or to
 //! where it does not ask a subclass for it.
 
-use super::namesakes::{Candidate, Kinship, Question};
+use super::namesakes::{Candidate, Kinship, MOST_NAMESAKES, Question};
 use super::scene::{Evidence, Scene};
-use super::table::{Entry, LEAST_HEIRS, Releases, is_private, spelled};
-use super::{History, Role};
+use super::table::{
+    ANY_KEYWORD, Entry, LEAST_HEIRS, Releases, TABLES, Table, callable, is_private, spelled, used_keyword,
+};
+use super::vocabulary::{packages_with, users_of, word_count, words_in};
+use super::{History, RECENT, Role};
 use crate::Misfit;
+use crate::missing::CONTAINER_METHODS;
 
 /// Code is not taken to be written for a release from before this year only because a later one asks more of it.
 const EARLIEST_CHANGE: i16 = 2021;
@@ -33,7 +37,7 @@ fn in_any(entries: &[Entry]) -> Releases {
 /// The releases that have what is missing.
 fn having(candidate: &Candidate) -> Option<History> {
     // Any ancestor will do. Where any of several classes may be meant, it is likely one that has lost it.
-    if candidate.kinship != Kinship::Unstated {
+    if candidate.kinship >= Kinship::Ancestor || candidate.kinship == Kinship::Relay {
         return Some(History::new(candidate.table(), in_any(&candidate.entries), Role::Owner));
     }
     let is_removed = candidate.entries.iter().any(|entry| entry.is_removed());
@@ -68,7 +72,7 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
     if class.map_or(name.contains(char::is_lowercase), |class| BUILT_IN_TYPES.contains(&class)) {
         return None;
     }
-    Question { class, function: None, word: name, scene }.answer(|candidate| {
+    let of_entries = Question { class, function: None, word: name, scene }.answer(|candidate| {
         let is_current = candidate.entries.iter().any(|entry| !entry.is_removed());
         let is_packages_own =
             is_private(name) && is_current && (candidate.kinship == Kinship::Base || !scene.shows_the_caller());
@@ -77,22 +81,66 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
         } else {
             having(candidate)
         }
+    });
+    of_entries.or_else(|| before_it_was_returned(class.filter(|_| CONTAINER_METHODS.contains(&name))?))
+}
+
+/// The releases before a package had a class whose objects it now returns, where it returned a dictionary or a tuple.
+fn before_it_was_returned(class: &str) -> Option<History> {
+    let is_model = words_in(class).any(|word| ["For", "Model"].contains(&word));
+    if is_model || word_count(class) < 2 || packages_with(class) > MOST_NAMESAKES {
+        return None;
+    }
+    // A class that other packages import is one that programs make themselves.
+    let mut homes =
+        TABLES.iter().filter_map(|table| table.class(class)).filter(|it| users_of(&[&it.table.package, class]) <= 1);
+    homes.find_map(|entry| {
+        let first = entry.releases.runs().first()?.0;
+        let history =
+            History { is_guess: true, ..History::new(entry.table, Releases::before(first), Role::Superclass) };
+        (entry.table.releases().get(first.checked_sub(1)?)?.date >= RECENT).then_some(history)
     })
 }
 
 pub fn of_call(class: Option<&str>, function: &str, misfit: &Misfit, scene: &Scene) -> Option<History> {
     let of = |class, function, is_patch| of_function(class, function, is_patch, misfit, scene);
-    of(class, function, false).or_else(|| match function {
-        // A named tuple takes its fields in `__new__` or a lambda, and Markdown drops the underscores of `__init__`.
-        "__new__" | "init" | "" => of(class, "__init__", false),
-        // Programs put functions of their own, such as `new_forward`, in place of a layer's.
-        _ if function != "forward" && function.split('_').any(|word| word == "forward") => of(None, "forward", true),
-        _ => None,
-    })
+    class
+        .and_then(|class| taking_any_keyword(class, function, misfit, scene))
+        .or_else(|| of(class, function, false))
+        .or_else(|| match function {
+            // A named tuple takes its fields in `__new__` or a lambda, and Markdown drops the underscores of `__init__`.
+            "__new__" | "init" | "" => of(class, "__init__", false),
+            // Programs put functions of their own, such as `new_forward`, in place of a layer's.
+            _ if function != "forward" && function.split('_').any(|word| word == "forward") => {
+                of(None, "forward", true)
+            }
+            _ => None,
+        })
+}
+
+/// The releases in which the very method has `**kwargs`, for a keyword that none of them has as a parameter.
+fn taking_any_keyword(class: &str, method: &str, misfit: &Misfit, scene: &Scene) -> Option<History> {
+    let (Misfit::Keyword(keyword), owner) = (misfit, callable(class, Some(method))) else { return None };
+    let is_telling = word_count(class) > 1 && packages_with(class) <= MOST_NAMESAKES;
+    let is_home = |table: &&Table| table.class(class).is_some();
+    let shown = TABLES.iter().filter(|table| scene.evidence(table) > Evidence::None).find(is_home);
+    let home = shown.or_else(|| TABLES.iter().filter(|_| is_telling).find(is_home));
+    let entry = home?.entry(&owner, ANY_KEYWORD)?;
+    // A keyword that only this package has was meant for another of its functions.
+    let word = spelled(misfit);
+    let is_own = packages_with(&word) == 1 && !entry.table.entries(&word).is_empty();
+    if is_own || entry.table.entry(&owner, &word).is_some() {
+        return None;
+    }
+    let history = entry.table.entry(&owner, &used_keyword(keyword)).unwrap_or(entry).history();
+    // A mistyped keyword is likelier than code that has lain unchanged for years.
+    let run = history.runs().pop()?;
+    (run.after.is_none() || run.releases.last()?.date >= RECENT).then_some(History { is_guess: true, ..history })
 }
 
 fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Misfit, scene: &Scene) -> Option<History> {
-    Question { class, function: Some(function), word: &spelled(misfit), scene }.answer(|candidate| {
+    let word = spelled(misfit);
+    Question { class, function: Some(function), word: &word, scene }.answer(|candidate| {
         let (entries, kinship) = (&candidate.entries, candidate.kinship);
         let (_, method) = entries[0].callable()?;
         // Python names the class that defines a method, so another class than the table's has a method of its own.
@@ -103,17 +151,20 @@ fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Mis
         // A private method may itself have gone since, and the parameter with it.
         let is_added = |entry: &Entry| !entry.is_removed() || (is_private(function) && !entry.releases.contains(0));
         let is_packages_own = (is_handed_down || is_hook) && entries.iter().any(is_added);
+        let is_constructor = ["__init__", "__new__"].contains(&function);
         let is_lost = entries.iter().any(|entry| entry.is_removed());
         match scene.shows_the_caller() {
             _ if kinship == Kinship::Relay => having(candidate),
             // The very method has lost it, so the package only hands on what the program passed.
             _ if kinship == Kinship::Same && is_lost && !is_patch => having(candidate),
-            _ if ["__init__", "__new__"].contains(&function) || matches!(misfit, Misfit::Omitted(_)) => {
-                having(candidate)
-            }
+            // Any layer of any program may be meant.
+            _ if is_handed_down && matches!(misfit, Misfit::Positional(_)) && scene.caller().is_none() => None,
+            _ if is_constructor && kinship == Kinship::Unrelated => None,
+            _ if is_constructor || matches!(misfit, Misfit::Omitted(_)) => having(candidate),
             _ if candidate.evidence == Evidence::Caller && (method.is_some() || is_overridden) => {
                 before_it_was_asked(candidate)
             }
+            _ if is_handed_down && is_packages_own && !scene.shows_keyword(&word) => before_it_was_asked(candidate),
             true if is_overridden => None,
             false if is_overridden || is_packages_own => before_it_was_asked(candidate),
             _ => having(candidate),

@@ -37,6 +37,8 @@ pub struct Run {
     /// The nearest releases on each side that are known to fail.
     pub before: Option<pep440_rs::Version>,
     pub after: Option<pep440_rs::Version>,
+    /// How long one of them was the newest release.
+    pub days: i32,
 }
 
 /// A package's part in a failure.
@@ -75,7 +77,8 @@ impl History {
         let version = |at: Option<usize>| Some(releases.get(at?)?.version.clone());
         let run = |(first, last): (usize, usize)| {
             let (before, after) = (version(first.checked_sub(1)), version(Some(last + 1)));
-            Some(Run { releases: releases.get(first..=last.min(releases.len() - 1))?.to_vec(), before, after })
+            let days = (releases.get(last + 1).or(releases.last())?.date - releases.get(first)?.date).get_days();
+            Some(Run { releases: releases.get(first..=last.min(releases.len() - 1))?.to_vec(), before, after, days })
         };
         self.fitting.runs().into_iter().filter_map(run).filter(|run| !run.releases.is_empty()).collect()
     }
@@ -97,7 +100,7 @@ pub fn covers(module: &str) -> bool {
 }
 
 /// Oldest first. Empty for a package that has no table.
-pub fn releases_of(package: &str) -> Vec<KnownRelease> {
+pub fn releases_of(package: &str) -> &'static [KnownRelease] {
     table_of(package).map(Table::releases).unwrap_or_default()
 }
 
@@ -148,17 +151,26 @@ fn entry_of_bare_name(name: &str, scene: &Scene) -> Option<Entry<'static>> {
     (vocabulary::word_count(name) + usize::from(is_alone) > 2 || is_shown(nearest.table)).then_some(nearest)
 }
 
-/// `None` where no table knows it, or every known release has it. `log` is the text up to the error's end, and `rest`
-/// what follows.
-pub fn of(missing: &Missing, log: &str, rest: &str) -> Option<History> {
+/// The packages whose move would end an error.
+#[derive(Clone, Copy)]
+pub struct Suspects {
+    /// `None` where no table knows the name, or every known release has it.
+    pub owner: Option<History>,
+    /// The later releases of the package that the traceback ends in, if they no longer ask for what is missing.
+    pub user: Option<History>,
+}
+
+/// `log` is the text up to the error's end, and `rest` what follows.
+pub fn suspects(missing: &Missing, log: &str, rest: &str) -> Suspects {
     let scene = Scene::new(log, rest);
-    match missing {
+    let owner = match missing {
         Missing::Name { module, name } if module.is_empty() => entry_of_bare_name(name, &scene).map(Entry::history),
         Missing::Name { module, name } => entry_of_name(module, name).map(Entry::history),
         Missing::Module(module) => entry_of_module(module).map(Entry::history),
         Missing::Member { class, name } => callables::of_member(class, name, &scene),
         Missing::Call { class, function, misfit } => callables::of_call(class.as_deref(), function, misfit, &scene),
-    }
+    };
+    Suspects { owner, user: of_user(missing, &scene) }
 }
 
 /// The releases before the first that has a module.
@@ -175,10 +187,8 @@ pub fn before_version(package: &str, version: &pep440_rs::Version) -> Option<His
     Some(History::new(table, Releases::before(first), Role::Owner))
 }
 
-/// The later releases of the package that the traceback ends in, if they no longer ask for what is missing.
-pub fn of_user(missing: &Missing, log: &str, rest: &str) -> Option<History> {
-    let path = missing.path()?;
-    let table = Scene::new(log, rest).caller()?;
+fn of_user(missing: &Missing, scene: &Scene) -> Option<History> {
+    let (path, table) = (missing.path()?, scene.caller()?);
     let last_use = enclosing(&path).find_map(|path| table.entry(USES, path))?.releases.last()?;
     Some(History::new(table, Releases::after(last_use), Role::User))
 }

@@ -11,8 +11,10 @@ use super::vocabulary::{packages_with, word_count, words_in};
 /// Methods that nearly every class has.
 pub const COMMON_METHODS: [&str; 4] = ["__init__", "__call__", "forward", "call"];
 /// How many packages may have a class of one name for it to count as theirs. The most used are copied often.
-const MOST_NAMESAKES: usize = 4;
+pub const MOST_NAMESAKES: usize = 4;
 const MOST_COPIES: usize = 60;
+/// A name is common if more than one package in so many has it.
+const COMMON_IN_ONE_OF: usize = 10;
 
 /// How an entry relates to the class or function in a message.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -121,14 +123,25 @@ impl Question<'_> {
         if relays.is_empty() { listed.iter().copied().filter(is_on_the_way).collect() } else { relays }
     }
 
-    pub fn candidates(&self) -> Vec<Candidate> {
+    /// For each table, its entries with the word, whether it is the class's home, and how the log shows it.
+    fn search(&self) -> Vec<(Vec<Entry<'static>>, bool, Evidence)> {
         let is_home = |table: &Table| {
             let most = if table.is_among_most_used() { MOST_COPIES } else { MOST_NAMESAKES };
-            self.class.is_some_and(|class| table.has_class(class) && packages_with(class) <= most)
+            self.class.is_some_and(|class| table.class(class).is_some() && packages_with(class) <= most)
         };
-        // A common word has many tables unpacked.
-        let look = |&table: &&'static Table| (table.entries(self.word), is_home(table), self.scene.evidence(table));
-        let found = in_parallel(&Vec::from_iter(TABLES.iter()), look);
+        // Common names would have most tables unpacked, and could not speak for a little used package by themselves.
+        let is_common = self.word.ends_with('#') || packages_with(self.word) > TABLES.len() / COMMON_IN_ONE_OF;
+        let are_common = is_common && self.function.is_none_or(|it| COMMON_METHODS.contains(&it));
+        let look = |&table: &&'static Table| {
+            let (is_home, evidence) = (is_home(table), self.scene.evidence(table));
+            let is_read = !are_common || is_home || evidence > Evidence::None || table.is_among_most_used();
+            (if is_read { table.entries(self.word) } else { Vec::new() }, is_home, evidence)
+        };
+        in_parallel(&Vec::from_iter(TABLES.iter()), look)
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate> {
+        let found = self.search();
         let suspects =
             TABLES.iter().zip(&found).filter(|(_, (_, is_home, evidence))| *is_home || *evidence > Evidence::None);
         let ancestors: Vec<_> =

@@ -7,6 +7,7 @@ use regex::Regex;
 
 use super::holding;
 use super::table::{SELECTION, Table};
+use super::vocabulary::words_in;
 use crate::traceback::pattern;
 
 static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)[\w.~/\\-]*\w\.py\b"));
@@ -19,7 +20,7 @@ const RELAYS: [&str; 9] = [
     "(*input",
     ", *args",
     "**kwargs)",
-    "__getattr__",
+    "__getattr",
     "_call_impl",
     "raise AttributeError",
     "import_module",
@@ -59,7 +60,9 @@ impl<'t> Scene<'t> {
     pub fn new(log: &'t str, rest: &'t str) -> Self {
         let words = [log, rest].into_iter().flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && it != '_'));
         let words: BTreeSet<_> = words.collect();
-        let lower_case_words = words.iter().map(|word| word.to_ascii_lowercase()).collect();
+        // Programs also name a package inside their own names, as in `timm_model`.
+        let parts = words.iter().flat_map(|word| words_in(word).filter(|part| part.len() > 3).chain([*word]));
+        let lower_case_words = parts.map(str::to_ascii_lowercase).collect();
         let before = asking_file(log);
         // A report may put the error first, as its title.
         let folder = before.or_else(|| asking_file(rest)).and_then(|file| PACKAGE_FOLDER.captures(file));
@@ -77,6 +80,11 @@ impl<'t> Scene<'t> {
             [format!("{name}("), format!(" in {name}\n"), format!(" in {name}.")].iter().any(|sign| text.contains(sign))
         };
         self.has_word(name) && [self.log, self.rest].iter().any(is_call)
+    }
+
+    /// Whether a line passes a keyword, given with its `=`.
+    pub fn shows_keyword(&self, keyword: &str) -> bool {
+        self.log.contains(keyword) || self.rest.contains(keyword)
     }
 
     pub fn evidence(&self, table: &Table) -> Evidence {

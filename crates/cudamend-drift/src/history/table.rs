@@ -5,7 +5,7 @@
 //! | Part | Holds |
 //! |---|---|
 //! | Heading | A line of the releases that were read, oldest first, as `VERSION:DATE:PYTHONS`, where `8-11` is Python 3.8 to 3.11. A line of the top-level modules. The entries of `&` |
-//! | Callables | A line of classes with those that they derive from, as `Child<Parent`. A line of every class. The entries of classes, functions and top-level modules. A message that names no module is searched for in this part of every table |
+//! | Callables | A line of classes with those that they derive from, as `Child<Parent`. The entries of `^`, and of classes, functions and top-level modules. A message that names no module is searched for in this part of every table |
 //! | Modules | The entries of all other modules, and of `<` |
 //!
 //! An entry is an owner, the runs of releases as indices into the first line, and the words of only those releases.
@@ -14,7 +14,8 @@
 //! |---|---|
 //! | A module | Its names. A submodule's name starts with a dot |
 //! | `:Class` | Its attributes |
-//! | `:function`, `:Class/method` | The calls that it takes: `size=` is a keyword, `3#` is three arguments by position, and `size!` is a call that falls short of `size`. `size~` is a keyword that it uses itself, where other releases pass it on |
+//! | `:function`, `:Class/method` | The calls that it takes: `size=` is a keyword, `3#` is three arguments by position, and `size!` is a call that falls short of `size`. `size~` is a keyword that it uses itself, where other releases pass it on, and `**` is any keyword |
+//! | `^` | Every class, whether or not it came or went |
 //! | `<` | The names of other packages that these releases use, and later ones do not |
 //! | `&` | The limits on other packages that these releases need, and do not state |
 
@@ -22,7 +23,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::{LazyLock, OnceLock};
 
-use memchr::memmem::{find, find_iter};
+use memchr::memmem::find_iter;
 use serde::Deserialize;
 
 use super::archive::{Archive, pack};
@@ -33,6 +34,8 @@ const BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/tables.rs
 
 /// How many classes must derive from one for it to count as a base class.
 pub const LEAST_HEIRS: usize = 3;
+pub const ANY_KEYWORD: &str = "**";
+pub const CLASSES: &str = "^";
 pub const USES: &str = "<";
 pub const LIMITS: &str = "&";
 
@@ -48,6 +51,10 @@ pub struct Selection {
 }
 
 impl Selection {
+    pub fn is_among_most_used(&self, package: &str) -> bool {
+        self.most_used.iter().any(|it| it == package)
+    }
+
     pub fn packages(&self) -> Vec<String> {
         [&self.most_used[..], &self.others].concat()
     }
@@ -60,7 +67,7 @@ pub static SELECTION: LazyLock<Selection> =
 pub static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
     let table = |package: String| {
         let &(_, packed) = BUILT_IN.iter().find(|(name, _)| *name == package)?;
-        Some(Table { package, archive: Archive(packed), parts: Default::default() })
+        Some(Table { package, archive: Some(Archive(packed)), parts: Default::default(), releases: OnceLock::new() })
     };
     SELECTION.packages().into_iter().filter_map(table).collect()
 });
@@ -116,8 +123,10 @@ pub enum Part {
 
 pub struct Table {
     pub package: String,
-    archive: Archive<'static>,
+    /// `None` for a table that is being generated.
+    archive: Option<Archive<'static>>,
     parts: [OnceLock<String>; 3],
+    releases: OnceLock<Vec<KnownRelease>>,
 }
 
 /// A line of a table.
@@ -174,11 +183,11 @@ impl KnownRelease {
 
 impl Table {
     pub fn new(package: &str, parts: [String; 3]) -> Self {
-        Self { package: package.to_owned(), archive: Archive(&[]), parts: parts.map(OnceLock::from) }
+        Self { package: package.to_owned(), archive: None, parts: parts.map(OnceLock::from), releases: OnceLock::new() }
     }
 
     fn text(&self, part: Part) -> &str {
-        self.parts[part as usize].get_or_init(|| self.archive.text(part as usize))
+        self.parts[part as usize].get_or_init(|| self.archive.map(|it| it.text(part as usize)).unwrap_or_default())
     }
 
     pub fn parts(&self) -> [&str; 3] {
@@ -195,21 +204,21 @@ impl Table {
     }
 
     pub fn is_among_most_used(&self) -> bool {
-        SELECTION.most_used.contains(&self.package)
+        SELECTION.is_among_most_used(&self.package)
     }
 
-    pub fn releases(&self) -> Vec<KnownRelease> {
-        self.line(Part::Heading, 0).split_whitespace().filter_map(KnownRelease::parse).collect()
+    pub fn releases(&self) -> &[KnownRelease] {
+        self.releases
+            .get_or_init(|| self.line(Part::Heading, 0).split_whitespace().filter_map(KnownRelease::parse).collect())
     }
 
     pub fn top_modules(&self) -> impl Iterator<Item = &str> {
         self.line(Part::Heading, 1).split_whitespace()
     }
 
-    /// Whether any release has a class of this name.
-    pub(super) fn has_class(&self, class: &str) -> bool {
-        self.archive.may_have(class)
-            && find(self.line(Part::Callables, 1).as_bytes(), format!(" {class} ").as_bytes()).is_some()
+    /// The releases that have a class of this name.
+    pub(super) fn class(&self, class: &str) -> Option<Entry<'_>> {
+        self.entries(class).into_iter().find(|entry| entry.owner == CLASSES)
     }
 
     pub(super) fn is_base(&self, class: &str) -> bool {
@@ -256,7 +265,7 @@ impl Table {
 
     /// The lines of classes, functions and top-level modules that list a word.
     pub(super) fn entries(&self, word: &str) -> Vec<Entry<'_>> {
-        if self.archive.may_have(word) {
+        if self.archive.is_none_or(|archive| archive.may_have(word)) {
             self.entries_holding(Part::Callables, &format!(" {word} "))
         } else {
             Vec::new()
@@ -289,7 +298,7 @@ impl<'t> Entry<'t> {
     }
 
     pub fn is_of_a_module(self) -> bool {
-        !self.owner.starts_with(['<', '&', ':'])
+        !self.owner.starts_with(['^', '<', '&', ':'])
     }
 
     /// The class or function, and the method.
@@ -300,7 +309,7 @@ impl<'t> Entry<'t> {
 
     /// Whether the newest release lacks these words.
     pub fn is_removed(self) -> bool {
-        self.releases.last().is_some_and(|last| last + 1 < self.table.line(Part::Heading, 0).split_whitespace().count())
+        self.releases.last().is_some_and(|last| last + 1 < self.table.releases().len())
     }
 }
 

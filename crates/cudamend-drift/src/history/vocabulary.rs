@@ -1,21 +1,44 @@
 //! How much a name says of where it comes from. Most packages have a `Config`, and so do most programs.
 
-use std::sync::LazyLock;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::{LazyLock, OnceLock};
 
 use memchr::memmem::find;
 use regex::Regex;
 
-use super::archive::Archive;
+use super::archive::{Archive, pack};
 use super::table::TABLES;
 use crate::traceback::pattern;
 
 /// A name that more packages than this give to something of their own is a common word.
 const MOST_CHANCE_USES: usize = 3;
 const FILE: Archive = Archive(include_bytes!("../../data/common.zst"));
-/// A line for each name that several packages have, with their number.
-static COMMON: LazyLock<String> = LazyLock::new(|| FILE.text(0));
 /// A line for each top-level module that a package imports from one of its requirements.
-static REQUIRED: LazyLock<String> = LazyLock::new(|| FILE.text(1));
+static REQUIRED: LazyLock<String> = LazyLock::new(|| FILE.text(0));
+/// Lines of a key and a number of packages: those that have a name, where they are several, and those that use a
+/// `package:Name` or make the call `package:Name:keyword=`. A question unpacks only the shards of its keys.
+static COUNTS: [OnceLock<String>; SHARDS] = [const { OnceLock::new() }; SHARDS];
+const SHARDS: usize = 128;
+
+/// Keys that start alike share a shard, and so pack well.
+fn shard_of(key: &str) -> usize {
+    crc32fast::hash(&key.as_bytes()[..key.len().min(6)]) as usize % SHARDS
+}
+
+fn count(key: &str) -> Option<usize> {
+    let (shard, start) = (shard_of(key), format!("\n{key} "));
+    let text = COUNTS[shard].get_or_init(|| FILE.text(1 + shard));
+    text[find(text.as_bytes(), start.as_bytes())? + start.len()..].lines().next()?.parse().ok()
+}
+
+/// `data/common.zst`.
+pub fn file(required: &BTreeSet<&str>, counts: &BTreeMap<String, usize>) -> io::Result<Vec<u8>> {
+    let mut texts = vec![String::new(); 1 + SHARDS];
+    required.iter().for_each(|module| texts[0] += &format!("{module}\n"));
+    counts.iter().for_each(|(key, count)| texts[1 + shard_of(key)] += &format!("\n{key} {count}"));
+    pack(&Vec::from_iter(texts.iter().map(String::as_str)), &BTreeSet::new())
+}
 
 /// Whether a module comes from some package on the index, and its name is not one that programs give their own.
 pub fn is_published(module: &str) -> bool {
@@ -24,9 +47,12 @@ pub fn is_published(module: &str) -> bool {
 
 /// How many packages have a class, a function, an attribute or a `parameter=` of this name. At least one is assumed.
 pub fn packages_with(name: &str) -> usize {
-    let start = format!("\n{name} ");
-    let count = |at: usize| COMMON[at + start.len()..].lines().next()?.parse().ok();
-    find(COMMON.as_bytes(), start.as_bytes()).and_then(count).unwrap_or(1)
+    count(name).unwrap_or(1)
+}
+
+/// How many other packages, in any release, use a package's class or function, or make one call of that.
+pub fn users_of(key: &[&str]) -> usize {
+    count(&key.join(":")).unwrap_or(0)
 }
 
 /// In bits: 0 for a name that every package has, and about 10 for one that a single package has.

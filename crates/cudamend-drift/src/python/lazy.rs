@@ -15,7 +15,16 @@ use super::outline::dotted;
 #[derive(Default)]
 pub struct Words {
     pub strings: BTreeSet<String>,
+    /// Each variable with a key that is read from it by `pop` or `get`.
+    pub picks: Vec<(String, String)>,
     variables: BTreeSet<String>,
+}
+
+fn pick(expression: &Expr) -> Option<(String, String)> {
+    let call = expression.as_call_expr()?;
+    let method = call.func.as_attribute_expr().filter(|it| ["get", "pop"].contains(&it.attr.as_str()))?;
+    let key = call.arguments.args.first()?.as_string_literal_expr()?;
+    Some((method.value.as_name_expr()?.id.to_string(), key.value.to_string()))
 }
 
 impl Visitor<'_> for Words {
@@ -37,6 +46,7 @@ impl Visitor<'_> for Words {
     }
 
     fn visit_expr(&mut self, expression: &Expr) {
+        self.picks.extend(pick(expression));
         match expression {
             Expr::StringLiteral(string) => {
                 let text = string.value.to_str();
@@ -145,6 +155,19 @@ impl<'a> Visitor<'a> for Flow<'a> {
     }
 
     fn visit_expr(&mut self, _: &'a Expr) {}
+}
+
+/// Whether a statement, or a branch of it, puts Hugging Face's stand-in into `sys.modules`. Other stand-ins copy the
+/// module's names.
+pub fn replaces_the_module(statement: &Stmt) -> bool {
+    match statement {
+        Stmt::If(it) => it.elif_else_clauses.iter().flat_map(|clause| &clause.body).any(replaces_the_module),
+        Stmt::Assign(it) => {
+            it.targets.first().and_then(dotted).as_deref() == Some("sys.modules")
+                && dotted(&it.value).as_deref() == Some("_LazyModule")
+        }
+        _ => false,
+    }
 }
 
 /// `None` for a module that makes no name at run time.

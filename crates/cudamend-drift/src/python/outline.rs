@@ -76,37 +76,17 @@ pub fn absolute(package: &str, import: &ast::StmtImportFrom) -> String {
     package[..kept].iter().copied().chain(import.module.as_deref()).collect::<Vec<_>>().join(".")
 }
 
-/// Collects the keys that are read from one dictionary by `pop` or `get`.
-struct Picks<'a> {
-    dictionary: &'a str,
-    keys: Vec<String>,
-}
-
-impl Visitor<'_> for Picks<'_> {
-    fn visit_expr(&mut self, expression: &Expr) {
-        if let Expr::Call(call) = expression
-            && let Expr::Attribute(method) = &*call.func
-            && ["get", "pop"].contains(&method.attr.as_str())
-            && method.value.as_name_expr().is_some_and(|it| it.id.as_str() == self.dictionary)
-        {
-            self.keys.extend(
-                call.arguments.args.first().and_then(|it| Some(it.as_string_literal_expr()?.value.to_string())),
-            );
-        }
-        visitor::walk_expr(self, expression);
-    }
-}
-
 fn function(definition: &ast::StmtFunctionDef) -> Function {
     let parameters = &definition.parameters;
     let name = |parameter: &ast::ParameterWithDefault| parameter.parameter.name.to_string();
     let mut words = Words::default();
     definition.decorator_list.iter().for_each(|decorator| words.visit_decorator(decorator));
-    let mut picks = Picks { dictionary: parameters.kwarg.as_ref().map_or("", |it| &it.name), keys: Vec::new() };
     if parameters.kwarg.is_some() {
         words.visit_body(&definition.body);
-        picks.visit_body(&definition.body);
     }
+    let is_keywords = |dictionary: &str| parameters.kwarg.as_ref().is_some_and(|it| it.name.as_str() == dictionary);
+    let picked =
+        words.picks.into_iter().filter(|(dictionary, _)| is_keywords(dictionary)).map(|(_, key)| key).collect();
     let decorators: Vec<_> = definition.decorator_list.iter().filter_map(|it| dotted(&it.expression)).collect();
     Function {
         positional: parameters.posonlyargs.iter().chain(&parameters.args).map(name).collect(),
@@ -116,7 +96,7 @@ fn function(definition: &ast::StmtFunctionDef) -> Function {
         takes_any_positional: parameters.vararg.is_some()
             || decorators.iter().any(|it| it.contains("deprecate_positional")),
         takes_any_keyword: parameters.kwarg.is_some(),
-        picked: picks.keys,
+        picked,
         decorators,
         strings: words.strings,
     }
@@ -246,12 +226,12 @@ impl Outline {
         let mut scope = Scope { package, trusts_hints, is_stub, outline: Self::default(), fields: Vec::new() };
         scope.visit_body(body);
         // The stand-in takes the module's place, so what is defined beside it is out of reach.
-        if let Some(served) = served.as_ref().filter(|_| source.contains("sys.modules[__name__] = _LazyModule(")) {
+        if let Some(served) = served.as_ref().filter(|_| body.iter().any(lazy::replaces_the_module)) {
             let is_defined = |binding: &Binding| matches!(binding, Binding::Function(_) | Binding::Class(_));
             scope.outline.bound.retain(|name, binding| !is_defined(binding) || served.contains(name));
         }
         let (exported, is_dynamic) = (exported(body, source), served.is_some());
-        let uses = if with_uses { Uses::of(body, package, &scope.outline.bound) } else { Uses::default() };
+        let uses = if with_uses { Uses::of(body, package, &scope.outline) } else { Uses::default() };
         Self { exported, is_dynamic, served: served.unwrap_or_default(), uses, ..scope.outline }
     }
 }

@@ -4,9 +4,9 @@
 
 use cudamend_core::install::Install;
 use cudamend_core::shell::Shell;
-use cudamend_core::{LibraryName, Os, cuda, distinct};
+use cudamend_core::{LibraryName, Os, cuda, distinct, listed};
 use cudamend_diagnosis::action::{Action, PackageChange};
-use cudamend_drift::history;
+use cudamend_drift::{history, is_installed_with};
 use cudamend_inventory::facts::Project;
 use cudamend_plan::{CondaTarget, InstallTool, Program, Switch};
 
@@ -102,7 +102,11 @@ impl<'a> Script<'a> {
         match verb {
             "" => {}
             "install" => self.install(&distinct(filled()?)),
-            "release" => self.release(&filled()?)?,
+            "release" => {
+                let requirements = self.with_limits(&filled()?)?;
+                self.install(&requirements);
+            }
+            "anew" => self.anew(&filled()?)?,
             "uninstall" => {
                 self.installer_line(self.tool.uninstall(&filled()?.join(" ").split(' ').collect::<Vec<_>>()))
             }
@@ -177,12 +181,27 @@ impl<'a> Script<'a> {
         self.installer_line(self.tool.install(switches, &fixed) + &computed);
     }
 
-    /// A package and its version, with the limits that this release needs and does not state.
-    fn release(&mut self, words: &[String]) -> Option<()> {
-        let [package, version] = words else { return None };
-        let limits = history::limits(package, &version.parse().ok()?).into_iter().map(str::to_owned);
-        self.install(&[format!("{package}=={version}")].into_iter().chain(limits).collect::<Vec<_>>());
+    /// The project's environment, made anew with another Python, and one release in it.
+    fn anew(&mut self, words: &[String]) -> Option<()> {
+        let (python, release) = words.split_first()?;
+        let into_it = ["cudamend", "install", "--python", ".venv", "--allow-version-change"].map(str::to_owned);
+        self.lines.push(format!("cudamend install --project . --python-version {python}"));
+        let requirements = self.with_limits(release)?;
+        self.lines.push(self.tool.shell.line(into_it.into_iter().chain(requirements)));
         Some(())
+    }
+
+    /// A package and its version, with the limits that this release needs and does not state.
+    fn with_limits(&mut self, words: &[String]) -> Option<Vec<String>> {
+        let [package, version] = words else { return None };
+        let is_installed = |limit: &&str| is_installed_with(package, limit.split('<').next().unwrap_or_default());
+        let (limits, of_frameworks): (Vec<_>, Vec<_>) =
+            history::limits(package, &version.parse().ok()?).into_iter().partition(is_installed);
+        if !of_frameworks.is_empty() {
+            let needed = listed(of_frameworks);
+            self.notes.push(format!("That release also needs {needed}. If yours is newer, `cudamend install` gets a build of that for your GPU, where there is one."));
+        }
+        Some([format!("{package}=={version}")].into_iter().chain(limits.into_iter().map(str::to_owned)).collect())
     }
 
     /// A word in which `@(module)` stands for the version of that module, which the shell is to ask Python for.

@@ -14,8 +14,8 @@ pub struct Choice {
     pub is_too_old: bool,
     /// `None` where no release of the run can be installed under the log's Python.
     pub release: Option<KnownRelease>,
-    /// The nearest minor version of Python under which one can, in that case.
-    pub other_python: Option<u32>,
+    /// The nearest minor version of Python under which one can, in that case, and that release.
+    pub elsewhere: Option<(u32, KnownRelease)>,
 }
 
 /// The version that a pasted `pip list`, `pip show` or form gives a package, unless the error does not occur with it.
@@ -41,6 +41,7 @@ fn without_lapses(mut runs: Vec<Run>) -> Vec<Run> {
         if is_lapse {
             run.releases.append(&mut next.releases);
             run.after = next.after.take();
+            run.days += next.days;
         }
         is_lapse
     });
@@ -49,6 +50,31 @@ fn without_lapses(mut runs: Vec<Run>) -> Vec<Run> {
 
 fn days_between(earlier: Option<&KnownRelease>, later: Option<&KnownRelease>) -> i32 {
     earlier.zip(later).map_or(0, |(earlier, later)| (later.date - earlier.date).get_days())
+}
+
+/// The release at the near end of a run, under a minor version of Python.
+fn nearest(run: &Run, is_too_old: bool, missing: Option<&Missing>, python: Option<u32>) -> Option<KnownRelease> {
+    let usable: Vec<_> =
+        run.releases.iter().filter(|it| python.is_none_or(|minor| it.pythons.contains(&minor))).collect();
+    // A series' last patch has the fewest faults. A long series changes too much on the way there.
+    let is_patch_of_first = |it: &&&KnownRelease| {
+        it.version.release().iter().take(2).eq(usable[0].version.release().iter().take(2))
+            && (it.date - usable[0].date).get_days() < 200
+    };
+    // The first release of a major version may hold leftover files of the one before, which its next patch drops.
+    let major = |version: &cudamend_drift::Version| version.release().first().copied();
+    let release = match &usable[..] {
+        _ if is_too_old => usable.iter().take_while(is_patch_of_first).last(),
+        [.., before, last]
+            if matches!(missing, Some(Missing::Module(_)))
+                && major(&before.version) != major(&last.version)
+                && run.after.as_ref().is_some_and(|it| it.release().get(..2) == last.version.release().get(..2)) =>
+        {
+            Some(before)
+        }
+        _ => usable.last(),
+    };
+    release.map(|it| (*it).clone())
 }
 
 impl Choice {
@@ -68,44 +94,24 @@ impl Choice {
         // A required parameter may get a default later, but the function seldom does without its value again.
         let is_omitted = matches!(missing, Some(Missing::Call { misfit: Misfit::Omitted(_), .. }));
         // Otherwise, most code was written for the run that lasted longest.
-        let days = |run: &&Run| days_between(run.releases.first(), run.releases.last());
         let usable = runs.iter().filter(is_usable);
         let run = usable
             .clone()
             .rfind(|run| is_before_installed(run) || (is_omitted && run.after.is_some()))
-            .or(usable.max_by_key(days))
+            .or(usable.max_by_key(|run| run.days))
             .or(runs.last())?
             .clone();
 
         let (first, last) = (run.releases.first()?, run.releases.last()?);
         let is_too_old = run.after.is_none() || installed.as_ref().is_some_and(|own| *own < first.version);
-        let usable: Vec<_> = run.releases.iter().filter(runs_here).collect();
-        // A series' last patch has the fewest faults. A long series changes too much on the way there.
-        let is_patch_of_first = |it: &&&KnownRelease| {
-            it.version.release().iter().take(2).eq(usable[0].version.release().iter().take(2))
-                && (it.date - usable[0].date).get_days() < 200
-        };
-        // The first release of a major version may hold leftover files of the one before, which its next patch drops.
-        let major = |version: &cudamend_drift::Version| version.release().first().copied();
-        let release = match &usable[..] {
-            _ if is_too_old => usable.iter().take_while(is_patch_of_first).last(),
-            [.., before, last]
-                if matches!(missing, Some(Missing::Module(_)))
-                    && major(&before.version) != major(&last.version)
-                    && run
-                        .after
-                        .as_ref()
-                        .is_some_and(|it| it.release().get(..2) == last.version.release().get(..2)) =>
-            {
-                Some(before)
-            }
-            _ => usable.last(),
-        };
+        let under = |python| nearest(&run, is_too_old, missing, python);
+        let release = under(python.map(Version::minor));
         let other_python = python.filter(|_| release.is_none()).map(|own| match *last.pythons.end() {
             newest if own.minor() > newest => newest,
             _ => *first.pythons.start(),
         });
-        Some(Self { release: release.map(|it| (*it).clone()), run, installed, is_too_old, other_python })
+        let elsewhere = other_python.and_then(|minor| Some((minor, under(Some(minor))?)));
+        Some(Self { release, run, installed, is_too_old, elsewhere })
     }
 
     pub fn first(&self) -> &KnownRelease {

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use cudamend_core::Version;
 use cudamend_core::requirement::normalised;
-use cudamend_drift::history::{self, History, Role};
+use cudamend_drift::history::{self, History, Role, Suspects};
 use cudamend_drift::{Missing, follows_the_gpu, provider_of};
 use cudamend_packages::known;
 
@@ -39,15 +39,14 @@ pub fn is_looked_up(signature: &Signature) -> bool {
 
 /// What the tables say of a match, under the log's Python if that is known.
 pub fn look_up(signature: &Signature, hit: &Hit, python: Option<&Version>) -> Option<Facts> {
-    let missing = Missing::in_report(hit.values.get("message").unwrap_or(&hit.quote));
-    match (signature.kind(), missing) {
-        (Some(STATED_RANGE), _) => stated(hit.values.get("other")?),
-        (Some(STATED_REMOVAL), _) => removed(hit.values.get("other")?, hit.values.get("gone")?, python),
-        (Some(TAKEN_NAME), _) => taken(hit.values.get("model_type")?, python),
-        (Some(UNTABLED_PACKAGE), missing) => untabled(&missing?),
-        (Some(ABSENT_PACKAGE), Some(Missing::Module(module))) => absent(&module),
-        (Some(ABSENT_PACKAGE), _) => None,
-        (_, missing) => drifted(&missing?, hit, python),
+    let missing = || Missing::in_report(hit.values.get("message")?);
+    match signature.kind()? {
+        STATED_RANGE => stated(hit.values.get("other")?),
+        STATED_REMOVAL => removed(hit.values.get("other")?, hit.values.get("gone")?, python),
+        TAKEN_NAME => taken(hit.values.get("model_type")?, python),
+        UNTABLED_PACKAGE => untabled(&missing()?),
+        ABSENT_PACKAGE => absent(&missing()?.path()?),
+        _ => drifted(&missing().or_else(|| Missing::in_report(&hit.quote))?, hit, python),
     }
 }
 
@@ -71,6 +70,15 @@ fn taken(model_type: &str, python: Option<&Version>) -> Option<Facts> {
     Some(facts([("last", Some(choice.last().version.to_string())), ("chosen", chosen)]))
 }
 
+/// A program that fails in the same way.
+fn import_line(missing: &Missing) -> Option<String> {
+    match missing {
+        Missing::Name { module, name } if !module.is_empty() => Some(format!("from {module} import {name}")),
+        Missing::Module(module) => Some(format!("import {module}")),
+        _ => None,
+    }
+}
+
 /// A name of a well-known package whose releases the table lacks. A GPU package has signatures of its own.
 fn untabled(missing: &Missing) -> Option<Facts> {
     let (Missing::Name { module, .. } | Missing::Module(module)) = missing else { return None };
@@ -82,12 +90,12 @@ fn untabled(missing: &Missing) -> Option<Facts> {
         None => history::is_published(module).then(|| top.to_owned())?,
     };
     let is_whole = matches!(missing, Missing::Module(_)) && absent(module).is_some();
-    let import_line = match missing {
-        Missing::Name { name, .. } => format!("from {module} import {name}"),
-        _ => format!("import {module}"),
-    };
     (!is_whole && !history::covers(module)).then(|| {
-        facts([("drifted", Some(package)), ("lacked", Some(missing.to_string())), ("import_line", Some(import_line))])
+        facts([
+            ("drifted", Some(package)),
+            ("lacked", Some(missing.to_string())),
+            ("import_line", import_line(missing)),
+        ])
     })
 }
 
@@ -132,14 +140,15 @@ fn facts_of(history: &History, choice: &Choice) -> Facts {
         ("first", choice.run.before.as_ref().map(|_| choice.first().version.to_string())),
         ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
         ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
-        ("other_python", choice.other_python.map(|minor| format!("3.{minor}"))),
+        ("other_python", choice.elsewhere.as_ref().map(|(minor, _)| format!("3.{minor}"))),
+        ("other_release", choice.elsewhere.as_ref().map(|(_, release)| release.version.to_string())),
     ])
 }
 
 fn drifted(missing: &Missing, hit: &Hit, python: Option<&Version>) -> Option<Facts> {
     let (log, rest) = hit.excerpt.text.split_at_checked(hit.excerpt.end_of_failure)?;
-    let of_user = history::of_user(missing, log, rest);
-    let history = history::of(missing, log, rest).or(of_user)?;
+    let Suspects { owner, user: of_user } = *hit.suspects.get_or_init(|| history::suspects(missing, log, rest));
+    let history = owner.or(of_user)?;
     let choice = Choice::among(&history, Some(missing), &hit.excerpt.text, python)?;
     // A top-level module is missing because its package is not installed, unless an installed one has dropped it.
     if let Missing::Module(module) = missing
@@ -156,6 +165,7 @@ fn drifted(missing: &Missing, hit: &Hit, python: Option<&Version>) -> Option<Fac
     let of_the_name = facts([
         ("account", Some(account(missing, &history, &choice))),
         ("lacked", Some(missing.to_string())),
+        ("import_line", import_line(missing).filter(|_| history.role == Role::Owner)),
         ("user", user.as_ref().map(|(package, _)| (*package).to_owned())),
         ("user_release", user.map(|(_, version)| version.to_string())),
         ("replacement", missing.path().as_deref().and_then(cudamend_port::replacement)),

@@ -53,6 +53,8 @@ fn assert_ways(cases: &[(&str, &str)]) {
 fn a_release_comes_with_the_limits_that_it_does_not_state() {
     assert_ways(&[
         ("No module named 'diffusers.models.unet_2d_blocks'", "diffusers==0.28.2 \"huggingface-hub<=0.25.2\""),
+        ("cannot import name 'PositionNet' from 'diffusers.models.embeddings'", "0.25.2\" \"transformers<=4."),
+        ("cannot import name 'transport' from 'ott.tools'", "==0.3.1` (That release also needs jax<=0.4."),
         ("'DynamicCache' object has no attribute 'seen_tokens'", "transformers==4.53.3 \"kernels<="),
         ("No module named 'pytorch_lightning.utilities.distributed'", "==1.9.5 \"setuptools<=81"),
         ("/v/lib/python3.11/a.py\n'Graph' object has no attribute 'node'\nnetworkx", "with Python 3.8"),
@@ -223,10 +225,7 @@ fn numpy_moves_towards_the_release_that_an_extension_was_built_for() {
 #[test]
 fn a_package_without_a_table_gets_a_line_that_searches_its_releases() {
     assert_ways(&[
-        (
-            "cannot import name 'PSSyntaxError' from 'pdfminer.pdfparser'",
-            "from pdfminer.pdfparser import PSSyntaxError",
-        ),
+        ("cannot import name 'RpcError' from 'botocore.client'", "from botocore.client import RpcError"),
         ("module 'utils' has no attribute 'load'", ""),
         ("module 'open3d' has no attribute 'PointCloud'", "-- python -c \"from open3d import PointCloud\""),
         (
@@ -254,4 +253,57 @@ fn advice_suits_what_the_log_shows() {
         let way = first_way(log, None);
         assert!(!way.is_empty() && !way.contains(wrong), "{log}: {way}");
     }
+}
+
+#[test]
+fn a_call_that_other_packages_once_made_is_known_without_its_class() {
+    assert_ways(&[
+        ("TypeError: __init__() got an unexpected keyword argument 'gpus'", "pytorch-lightning==1.9."),
+        ("TypeError: __init__() got an unexpected keyword argument 'sparse'", "scikit-learn==1.3."),
+        ("TypeError: forward() takes 2 positional arguments but 3 were given", ""),
+    ]);
+}
+
+#[test]
+fn a_method_that_took_any_keyword_took_that_one() {
+    assert_ways(&[
+        ("gr.Row(open=True)\nTypeError: Row.__init__() got an unexpected keyword argument 'open'", "gradio==3.50."),
+        ("TypeError: FaceAnalysis.__init__() got an unexpected keyword argument 'providers'", "insightface=="),
+        ("TypeError: Row.__init__() got an unexpected keyword argument 'colour_of_own'", ""),
+    ]);
+}
+
+#[test]
+fn an_object_that_is_no_longer_a_container_is_drift() {
+    assert_ways(&[
+        ("File \"a.py\", line 3\n  list(shape)\nTypeError: 'MultiPolygon' object is not iterable", "shapely==1.8."),
+        ("TypeError: 'RunOptions' object does not support item assignment", "speechbrain==1.0."),
+        ("TypeError: 'Qwen3MoeForCausalLM' object is not subscriptable", ""),
+        ("TypeError: 'OwnLoader' object is not iterable", ""),
+    ]);
+}
+
+#[test]
+fn a_frame_that_only_relays_an_attribute_is_not_the_caller() {
+    let log = "File \"own.py\", line 2\n  config.attention_dropout\n\
+        File \"/v/site-packages/transformers/configuration_utils.py\", line 2, in __getattribute__\n\
+        AttributeError: 'LlamaConfig' object has no attribute 'attention_dropout'";
+    assert_ways(&[(log, "transformers==4.36.")]);
+}
+
+#[test]
+fn a_title_gives_way_to_the_same_error_under_its_traceback() {
+    let error = "TypeError: OwnTrainer.compute_loss() got an unexpected keyword argument 'num_items_in_batch'";
+    let frames = "File \"/v/site-packages/transformers/trainer.py\", line 3, in step\n  loss = self.compute_loss(n=n)";
+    let later = "File \"cleanup.py\", line 1, in <module>\n  stop()";
+    let log = format!("{error}\n{frames}\n{error}\n{later}");
+    assert_eq!(first_way(&log, None), first_way(&format!("{frames}\n{error}"), None));
+}
+
+#[test]
+fn a_release_for_another_python_comes_with_its_environment() {
+    let log = "/v/lib/python3.7/a.py\ncannot import name 'AnimateDiffPipeline' from 'diffusers'";
+    let lines = "`cudamend install --project . --python-version 3.8`, then \
+        `cudamend install --python .venv --allow-version-change diffusers==0.22.";
+    assert_ways(&[(log, lines)]);
 }

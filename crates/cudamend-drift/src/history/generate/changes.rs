@@ -5,7 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use super::prominence::Prominence;
 use super::sightings::{Owner, Sightings};
 use crate::Misfit;
-use crate::history::table::{LEAST_HEIRS, Releases, callable, is_private, line, spelled, used_keyword};
+use crate::history::table::{
+    ANY_KEYWORD, CLASSES, LEAST_HEIRS, Releases, callable, is_private, line, spelled, used_keyword,
+};
 use crate::history::vocabulary::word_count;
 
 /// What tells nothing of a class.
@@ -48,12 +50,17 @@ impl Sightings {
             // Packages call each other's inner functions, and a long name tells whose one is.
             None if method.is_empty() && word.ends_with('=') && word_count(name) > 2 => Interest::Any,
             None => Interest::None,
+            Some(_) if !self.uncatalogued.contains(name) && (is_hidden || word.ends_with(['#', '!', '~'])) => {
+                Interest::None
+            }
+            Some(_) if !self.uncatalogued.contains(name) => Interest::Removal,
             // Programs derive from these, and override the private parts too.
             Some(Prominence::Top) => Interest::Any,
             Some(Prominence::Front) if bases.contains(name) => Interest::Any,
             Some(Prominence::Front) if !is_hidden && !word.ends_with(['#', '!']) => Interest::Any,
             Some(Prominence::Front) if !is_private(method) => Interest::Removal,
-            _ if is_hidden || !is_main_call || word.ends_with('~') => Interest::None,
+            _ if is_hidden || word.ends_with('~') || (!is_main_call && !word.ends_with('=')) => Interest::None,
+            _ if !is_main_call => Interest::Removal,
             _ if !word.ends_with(['#', '!']) => Interest::Any,
             _ => Interest::Removal,
         }
@@ -69,7 +76,7 @@ impl Sightings {
         };
         let has = |owner: &Owner, word: &str| owner.words.get(word).map_or(0, |releases| releases.0);
         let changing = ancestors().filter(|(_, releases)| *releases != class.releases);
-        let words = changing.flat_map(|(ancestor, _)| ancestor.words.keys()).filter(|word| !is_private(word));
+        let words = changing.flat_map(|(ancestor, _)| ancestor.words.keys());
         let with_releases = |word: &'s String| {
             let inherits = ancestors().map(|(ancestor, releases)| has(ancestor, word) & releases.0);
             (word.as_str(), Releases(inherits.fold(has(class, word), |all, more| all | more)))
@@ -85,7 +92,7 @@ impl Sightings {
         });
         let is_passed_on = |(keyword, using): &(&String, &Releases)| {
             let taking = owner.words.get(&spelled(&Misfit::Keyword((*keyword).clone())));
-            owner.takes_any_keyword.0 & !using.0 != 0 && taking != Some(using)
+            owner.words.get(ANY_KEYWORD).is_some_and(|any| any.0 & !using.0 != 0) && taking != Some(using)
         };
         let used = owner.used.iter().filter(is_passed_on).map(|(keyword, using)| (used_keyword(keyword), *using));
         let inherited = self.inherited(owner).into_iter().map(|(word, releases)| (word.to_owned(), releases));
@@ -105,15 +112,17 @@ impl Sightings {
         heirs.into_iter().filter(|(_, count)| *count >= LEAST_HEIRS).map(|(base, _)| base).collect()
     }
 
-    /// The lines of the classes' parents, and of all classes.
+    /// The line of the classes' parents, and the entries of all classes.
     fn lines_of_classes(&self, bases: &HashSet<&str>) -> String {
         let is_telling = |(child, parent): &&(String, String)| {
             let matters = self.offered.get(child) >= Some(&Prominence::Front) || bases.contains(child.as_str());
             matters && child != parent && !PLAIN_PARENTS.contains(&parent.as_str())
         };
         let lineage = self.parents.iter().filter(is_telling).map(|(child, parent)| format!(" {child}<{parent}"));
-        let classes = self.classes.iter().map(|class| format!(" {class}"));
-        format!("{} \n{} \n", String::from_iter(lineage), String::from_iter(classes))
+        let mut classes = BTreeMap::<_, BTreeSet<_>>::new();
+        self.classes.iter().for_each(|(class, has)| _ = classes.entry(*has).or_default().insert(class.as_str()));
+        let classes = classes.into_iter().map(|(has, names)| line(CLASSES, has, &Vec::from_iter(names)));
+        format!("{} \n{}", String::from_iter(lineage), String::from_iter(classes))
     }
 
     /// The table's parts after its heading: what came or went apart from its owner, grouped by the releases that have it.

@@ -9,14 +9,17 @@ use pep508_rs::Requirement;
 
 use super::{PLATFORM, PYTHONS, Survey, SurveyedRelease};
 use crate::history::KnownRelease;
-use crate::history::table::{LIMITS, Releases, TABLES, Table, USES, line};
-use crate::known::{follows_the_gpu, last_python_with};
+use crate::history::table::{LIMITS, Releases, SELECTION, TABLES, Table, USES, line};
+use crate::known::{follows_the_gpu, is_installed_with, last_python_with};
 
 /// A package that still imports a name this many days after it seems to have gone shows that it has not.
 const DAYS_TO_NOTICE: i32 = 120;
 
 /// How many packages must have stopped using a name to outweigh each one that still imports it.
 const STOPPED_PER_BROKEN: usize = 3;
+
+/// A package that uses this many names of an optional dependency is seldom installed without it.
+const NAMES_OF_A_PARTNER: usize = 12;
 
 /// The last release of a package that has a name.
 #[derive(Clone, Copy)]
@@ -25,10 +28,15 @@ struct Removal<'t> {
     last: usize,
 }
 
+/// The last release that may be installed of each package, as an index.
+type Limits<'t> = BTreeMap<&'t str, usize>;
+
 struct World<'t> {
-    releases: HashMap<&'t str, Vec<KnownRelease>>,
+    releases: HashMap<&'t str, &'t [KnownRelease]>,
     /// By the dotted path.
     removals: HashMap<String, Removal<'t>>,
+    /// Those of the most used packages, apart from the frameworks.
+    partners: Vec<&'t Survey>,
 }
 
 fn heading(releases: impl Iterator<Item = KnownRelease>, survey: &Survey) -> String {
@@ -37,7 +45,7 @@ fn heading(releases: impl Iterator<Item = KnownRelease>, survey: &Survey) -> Str
 }
 
 impl<'t> World<'t> {
-    fn new(tables: &[&'t Table]) -> Self {
+    fn new(tables: &[&'t Table], surveys: &'t [Survey]) -> Self {
         let mut removals = HashMap::new();
         for entry in
             tables.iter().flat_map(|table| table.all_entries()).filter(|it| it.is_of_a_module() && it.is_removed())
@@ -50,7 +58,9 @@ impl<'t> World<'t> {
                 known.last = known.last.max(removal.last);
             }
         }
-        Self { releases: tables.iter().map(|table| (table.package.as_str(), table.releases())).collect(), removals }
+        let releases = tables.iter().map(|table| (table.package.as_str(), table.releases())).collect();
+        let is_partner = |it: &&Survey| SELECTION.is_among_most_used(&it.package) && !follows_the_gpu(&it.package);
+        Self { releases, removals, partners: surveys.iter().filter(is_partner).collect() }
     }
 
     /// The start of a dotted path that went first.
@@ -117,8 +127,34 @@ impl<'t> World<'t> {
         })
     }
 
+    /// An installer does not look at a package that a release uses and does not require. Where the limits would break
+    /// that package's newest release, it must go back too.
+    fn partners_within(&self, survey: &Survey, number: usize, limits: &Limits) -> Limits<'t> {
+        let admits = |release: &SurveyedRelease| {
+            requirements(release, *PYTHONS.end()).all(|requirement| {
+                let (name, range) = (requirement.name.as_ref(), range_of(requirement));
+                // Nearly everything requires NumPy, and runs on an older one than it asks for.
+                let last = limits.get(name).filter(|_| name != "numpy" && !follows_the_gpu(name));
+                last.is_none_or(|last| self.releases[name][..=*last].iter().any(|it| range.contains(&it.version)))
+            })
+        };
+        let is_used = |partner: &&&Survey| {
+            let paths = partner.top_modules.iter().flat_map(|top| survey.uses_of(top));
+            let names = paths.filter(|(path, users)| users.contains(number) && !path.ends_with(['=', '#']));
+            let is_required =
+                requirements(&survey.releases[number], *PYTHONS.end()).any(|it| it.name.as_ref() == partner.package);
+            !is_required && names.count() >= NAMES_OF_A_PARTNER
+        };
+        let broken = self.partners.iter().filter(|it| it.releases.last().is_some_and(|newest| !admits(newest)));
+        broken
+            .filter(is_used)
+            .filter_map(|it| Some((it.package.as_str(), it.releases.iter().rposition(admits)?)))
+            .collect()
+    }
+
     /// For each package that would break a release's import, the last of its releases that does not.
-    fn limits(&self, survey: &Survey, release: &SurveyedRelease) -> BTreeMap<&'t str, usize> {
+    fn limits(&self, survey: &Survey, number: usize) -> Limits<'t> {
+        let release = &survey.releases[number];
         let of_names = release.imports.iter().filter_map(|path| Some(self.removal(path)?.1));
         let of_names = of_names.filter(|removal| self.days_since(*removal, &release.known) <= DAYS_TO_NOTICE);
         // An extension that was compiled against one major version of NumPy does not load under the next.
@@ -141,20 +177,22 @@ impl<'t> World<'t> {
                 Some((*package, all.iter().rposition(is_of_its_time)?))
             });
         let mut limits = BTreeMap::from_iter(self.leftovers(survey, release).chain(of_keras));
-        // The build of a framework is chosen for the GPU.
-        for removal in
-            of_names.chain(of_numpy).filter(|it| !follows_the_gpu(it.package) && self.allows_newer(release, *it))
+        let lower = |limits: &mut Limits<'t>, package, last: usize| {
+            limits.entry(package).and_modify(|own| *own = last.min(*own)).or_insert(last);
+        };
+        let is_settled = |package: &str| survey.package == "keras" && package == "tensorflow";
+        for removal in of_names.chain(of_numpy).filter(|it| !is_settled(it.package) && self.allows_newer(release, *it))
         {
-            limits
-                .entry(removal.package)
-                .and_modify(|last: &mut usize| *last = removal.last.min(*last))
-                .or_insert(removal.last);
+            lower(&mut limits, removal.package, removal.last);
+        }
+        for (package, last) in self.partners_within(survey, number, &limits) {
+            lower(&mut limits, package, last);
         }
         limits
     }
 
     /// Whether each package that a release keeps back has a wheel for a Python.
-    fn has_wheels(&self, release: &SurveyedRelease, limits: &BTreeMap<&str, usize>, python: u32) -> bool {
+    fn has_wheels(&self, survey: &Survey, release: &SurveyedRelease, limits: &Limits, python: u32) -> bool {
         let runs = |it: &KnownRelease| it.pythons.contains(&python);
         let is_met = |requirement: &Requirement| {
             let Some(all) = self.releases.get(requirement.name.as_ref()) else { return true };
@@ -164,19 +202,21 @@ impl<'t> World<'t> {
             allowed.iter().all(|it| *it.pythons.start() > python) || allowed.into_iter().any(runs)
         };
         let is_usable = |(package, last): (&&str, &usize)| *self.releases[package][*last].pythons.end() >= python;
-        requirements(release, python).all(is_met) && limits.iter().all(is_usable)
+        let mut installed = limits.iter().filter(|(package, _)| is_installed_with(&survey.package, package));
+        requirements(release, python).all(is_met) && installed.all(is_usable)
     }
 
     fn table(&self, survey: &Survey) -> Table {
         let (mut words, mut releases) = (BTreeMap::<_, Releases>::new(), Vec::new());
         for (number, release) in survey.releases.iter().enumerate() {
-            let (limits, own) = (self.limits(survey, release), &release.known.pythons);
+            let (limits, own) = (self.limits(survey, number), &release.known.pythons);
             for (package, last) in &limits {
                 let limit = format!("{package}<={}", self.releases[package][*last].version);
                 words.entry((LIMITS, limit)).or_default().insert(number);
             }
-            let newest =
-                PYTHONS.into_iter().rfind(|python| own.contains(python) && self.has_wheels(release, &limits, *python));
+            let newest = PYTHONS
+                .into_iter()
+                .rfind(|python| own.contains(python) && self.has_wheels(survey, release, &limits, *python));
             let of_imports = release.imports.iter().flat_map(|path| enclosing(path)).filter_map(last_python_with);
             let bounds = of_imports.chain(newest.filter(|newest| newest < PYTHONS.end()));
             let last = bounds.filter(|bound| bound >= own.start()).fold(*own.end(), u32::min);
@@ -230,7 +270,7 @@ pub fn link(surveys: &[Survey]) -> Vec<Table> {
             && surveys.iter().all(|survey| survey.package != table.package)
     };
     let old = TABLES.iter().filter(is_needed);
-    let mut world = World::new(&new.iter().chain(old).collect::<Vec<_>>());
+    let mut world = World::new(&new.iter().chain(old).collect::<Vec<_>>(), surveys);
     // A package may stop loading a submodule, which can still be imported.
     surveys.iter().flat_map(|survey| &survey.newest_modules).for_each(|module| _ = world.removals.remove(module));
     world.forget_what_is_still_imported(surveys);

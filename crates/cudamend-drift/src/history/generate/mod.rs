@@ -19,10 +19,9 @@ use pep508_rs::Requirement;
 pub use self::link::link;
 use self::sightings::Sightings;
 use self::sources::Sources;
-use super::KnownRelease;
-use super::archive::pack;
 use super::table::Releases;
 pub use super::table::{SELECTION, TABLES, Table};
+use super::{KnownRelease, vocabulary};
 use crate::python::{Outlines, Reader};
 
 const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
@@ -64,14 +63,33 @@ fn loaded_with<'m>(reader: &Reader, modules: &BTreeSet<&'m str>) -> BTreeSet<&'m
     loaded
 }
 
-/// `data/common.zst`, whose two texts `vocabulary` describes.
+/// `data/common.zst`, which `vocabulary` describes.
 pub fn common_file(surveys: &[Survey]) -> io::Result<Vec<u8>> {
     let mut counts = BTreeMap::<_, usize>::new();
     surveys.iter().flat_map(|survey| &survey.vocabulary).for_each(|name| *counts.entry(name).or_default() += 1);
-    let names = counts.into_iter().filter(|(_, count)| *count > 1).map(|(name, count)| format!("\n{name} {count}"));
-    let modules: BTreeSet<_> = surveys.iter().flat_map(Survey::required_modules).collect();
-    let modules = modules.into_iter().map(|module| format!("\n{module}"));
-    pack(&[&(String::from_iter(names) + "\n"), &(String::from_iter(modules) + "\n")], &BTreeSet::new())
+    let names = counts.into_iter().filter(|(_, count)| *count > 1).map(|(name, count)| (name.clone(), count));
+    let required = surveys.iter().flat_map(Survey::required_modules).collect();
+    vocabulary::file(&required, &names.chain(users(surveys)).collect())
+}
+
+/// The number of other packages that use each class and function, and that make each call that has changed.
+fn users(surveys: &[Survey]) -> Vec<(String, usize)> {
+    let mut users = BTreeMap::<_, BTreeSet<_>>::new();
+    for owner in surveys {
+        let changed: BTreeSet<_> = owner.changes[0].split_whitespace().collect();
+        for (user, top) in surveys.iter().flat_map(|user| owner.top_modules.iter().map(move |top| (user, top))) {
+            for (path, _) in user.uses_of(top) {
+                let parts: Vec<_> = path.split('.').collect();
+                let names = parts.iter().filter(|name| !name.ends_with('=') && owner.vocabulary.contains(**name));
+                let call = parts.last_chunk().filter(|[_, word]| word.ends_with(['=', '#']) && changed.contains(word));
+                let keys = names.map(|name| vec![*name]).chain(call.map(Vec::from));
+                for key in keys {
+                    users.entry([&[owner.package.as_str()], &key[..]].concat()).or_default().insert(&user.package);
+                }
+            }
+        }
+    }
+    users.iter().map(|(key, users)| (key.join(":"), users.len())).collect()
 }
 
 impl Survey {
@@ -105,6 +123,11 @@ impl Survey {
         survey.changes = sightings.changes(survey.releases.len());
         (survey.top_modules, survey.vocabulary) = (sightings.top_modules(), sightings.vocabulary());
         Ok(survey)
+    }
+
+    fn uses_of(&self, top_module: &str) -> impl Iterator<Item = (&String, &Releases)> {
+        // The slash follows the dot.
+        self.uses.range(top_module.to_owned()..format!("{top_module}/"))
     }
 
     /// The top-level modules that it imports, and for which it requires a package of nearly that name.

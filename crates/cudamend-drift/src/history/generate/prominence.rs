@@ -29,6 +29,12 @@ pub fn is_in_catalogue(module: &str) -> bool {
     is_under(&SELECTION.catalogues, split(module).0) && !is_under(&SELECTION.popular, module)
 }
 
+/// Of a catalogue's thousands of classes, programs call these themselves. The others are a model's layers and heads.
+pub fn is_handled_by_programs(class: &str) -> bool {
+    let kinds = ["Config", "Extractor", "Fast", "ForCausalLM", "Generation", "Pipeline", "Processor", "Tokenizer"];
+    kinds.iter().any(|kind| class.ends_with(kind))
+}
+
 /// The parent, and the last part.
 pub fn split(module: &str) -> (&str, &str) {
     module.rsplit_once('.').unwrap_or(("", module))

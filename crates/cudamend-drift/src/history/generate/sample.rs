@@ -12,7 +12,7 @@ use crate::releases::suits;
 
 const FIRST_DAY: Date = date(2018, 1, 1);
 /// Within a long series, such as JAX's 0.4, a patch release is read for every so many days.
-const PATCH_DAYS: i32 = 45;
+const PATCH_DAYS: i32 = 30;
 
 /// A release with the files to read it from, the wheel first. One with wheels only for other systems is left out.
 fn release(version: pep440_rs::Version, files: &[ListedFile]) -> Option<(KnownRelease, Vec<ListedFile>)> {

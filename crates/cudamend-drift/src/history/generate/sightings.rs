@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::prominence::{Prominence, is_in_catalogue, prominence, split};
+use super::prominence::{Prominence, is_handled_by_programs, is_in_catalogue, prominence, split};
 use crate::Misfit;
-use crate::history::table::{Releases, callable, spelled};
+use crate::history::table::{ANY_KEYWORD, Releases, callable, spelled};
+use crate::missing::CONTAINER_METHODS;
 use crate::python::{Function, Interface, Origin, Presence, Reader};
 
 /// Calls with more arguments by position than this are too rare to list.
@@ -17,7 +18,6 @@ pub struct Owner {
     /// Each required parameter, with the last place that it has had and the releases where it is there. A call that
     /// falls short of it in those has too few arguments, and fits where it comes earlier.
     pub required: HashMap<String, (usize, Releases)>,
-    pub takes_any_keyword: Releases,
     /// The keywords that it names, or picks out of `**kwargs`.
     pub used: HashMap<String, Releases>,
     pub ancestors: HashMap<String, Releases>,
@@ -30,11 +30,14 @@ pub struct Sightings {
     pub offered: HashMap<String, Prominence>,
     /// Each class, with one that it derives from in any release.
     pub parents: BTreeSet<(String, String)>,
-    pub classes: BTreeSet<String>,
+    pub classes: HashMap<String, Releases>,
+    /// The classes and functions that were seen outside the catalogues.
+    pub uncatalogued: HashSet<String>,
 }
 
+/// Whether no message would name it.
 fn is_special(name: &str) -> bool {
-    name.starts_with("__") && name != "__version__"
+    name.starts_with("__") && name != "__version__" && !CONTAINER_METHODS.contains(&name)
 }
 
 impl Owner {
@@ -52,7 +55,7 @@ impl Owner {
         let calls = named().cloned().map(Misfit::Keyword).chain((1..=most).map(Misfit::Positional));
         calls.map(|call| spelled(&call)).filter(|word| !is_special(word)).for_each(|word| self.add(release, word));
         if function.takes_any_keyword {
-            self.takes_any_keyword.insert(release);
+            self.add(release, ANY_KEYWORD.to_owned());
         }
         for keyword in named().chain(&function.picked).filter(|it| !it.contains(char::is_whitespace)) {
             self.used.entry(keyword.clone()).or_default().insert(release);
@@ -94,15 +97,28 @@ impl Sightings {
             }
             self.read_names(release, reader, module, prominence(module), packages.contains(module));
             self.parents.extend(reader.parents_in(module));
-            self.classes.extend(reader.classes_in(module));
-            if !is_in_catalogue(module) {
-                reader.interfaces(module).iter().for_each(|interface| self.read_interface(release, reader, interface));
+            for class in reader.classes_in(module) {
+                self.classes.entry(class).or_default().insert(release);
+            }
+            let is_catalogued = is_in_catalogue(module);
+            for interface in reader.interfaces(module) {
+                let name = &interface.definition.name;
+                if !is_catalogued {
+                    self.uncatalogued.insert(name.clone());
+                }
+                if !is_catalogued || (self.offered.get(name) == Some(&Prominence::Top) && is_handled_by_programs(name))
+                {
+                    self.read_interface(release, reader, &interface);
+                }
             }
         }
     }
 
     fn read_names(&mut self, release: usize, reader: &Reader, module: &str, prominence: Prominence, is_package: bool) {
         let names = reader.names(module);
+        if reader.source_outline(module).is_some_and(|it| !it.is_dynamic && it.stars.is_empty()) {
+            self.owner(release, module);
+        }
         // A module that only imports is there to offer what it imports, as a package is.
         let is_facade =
             is_package || names.iter().all(|(name, origin)| *origin != Origin::Defined || name.starts_with('_'));
@@ -151,7 +167,7 @@ impl Sightings {
     pub fn vocabulary(&self) -> BTreeSet<String> {
         let callables = self.owners.iter().filter_map(|(name, owner)| Some((name.strip_prefix(':')?, owner)));
         let names = callables.flat_map(|(name, owner)| name.split('/').chain(owner.words.keys().map(String::as_str)));
-        names.filter(|name| !name.ends_with('#')).map(str::to_owned).chain(self.classes.iter().cloned()).collect()
+        names.filter(|name| !name.ends_with('#')).map(str::to_owned).chain(self.classes.keys().cloned()).collect()
     }
 
     pub fn top_modules(&self) -> Vec<String> {

@@ -69,6 +69,7 @@ impl Sources {
         let top = |path: &str| path.split(['/', '.']).next().unwrap_or_default().to_owned();
         let mut sizes = BTreeMap::<_, usize>::new();
         self.files.keys().for_each(|path| *sizes.entry(top(path)).or_default() += 1);
+        sizes.retain(|top, _| !["build", "src"].contains(&top.as_str()));
         let is_named = |top: &str| normalised(top) == package || provider_of(top).is_some_and(|it| it.name == package);
         let main = sizes.iter().max_by_key(|(top, size)| (is_named(top), **size)).map(|(top, _)| top.clone());
         let is_own = |top: &str| {

@@ -65,12 +65,15 @@ fn two_drifts_are_cured_with_the_packages_that_depend_on_them_and_one_undo_takes
 fn what_no_release_cures_is_named_and_nothing_changes() {
     let shop = shop();
     let lookup = "class Layer:\n  def __getattr__(self, name):\n    \
-        raise AttributeError(f\"'Layer' object has no attribute '{name}'\")";
+        raise AttributeError(f\"'Layer' object has no attribute '{name}'\")\n\
+        class Settings:\n  def __getattribute__(self, name):\n    return super().__getattribute__(name)";
     publish(&shop, "layers-1", "", lookup);
     shop.uv(&["install", "layers"]);
     let before = tree(&shop.prefix);
     for (program, cause) in [
         ("import layers\nlayers.Layer().wieght", "own code, at"),
+        ("import layers\nlayers.Settings().depht", "own code, at"),
+        ("import layers\nlist(layers.Layer())", "own code, at"),
         ("import depot\n1 / 0", "own code, at"),
         ("import depot\ndepot.laod()", "own code, at"),
         ("open('weights.pt')", "the file `weights.pt`"),
