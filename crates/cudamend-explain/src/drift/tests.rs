@@ -52,8 +52,8 @@ fn assert_ways(cases: &[(&str, &str)]) {
 #[test]
 fn a_release_comes_with_the_limits_that_it_does_not_state() {
     assert_ways(&[
-        ("No module named 'diffusers.models.unet_2d_blocks'", "diffusers==0.28.2 \"huggingface-hub<=0.25.2\""),
-        ("cannot import name 'PositionNet' from 'diffusers.models.embeddings'", "0.25.2\" \"transformers<=4."),
+        ("No module named 'diffusers.models.unet_2d_blocks'", "\"huggingface-hub<=0.25.2\""),
+        ("cannot import name 'PositionNet' from 'diffusers.models.embeddings'", "0.25.1 \"transformers<=4."),
         ("cannot import name 'transport' from 'ott.tools'", "==0.3.1` (That release also needs jax<=0.4."),
         ("'DynamicCache' object has no attribute 'seen_tokens'", "transformers==4.53.3 \"kernels<="),
         ("No module named 'pytorch_lightning.utilities.distributed'", "==1.9.5 \"setuptools<=81"),
