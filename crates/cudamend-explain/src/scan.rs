@@ -168,12 +168,12 @@ impl Matches {
                 self.failures += usize::from(is_failure);
                 let has_room = is_failure && self.failures <= MOST_EXCERPTS;
                 let excerpt = if has_room { text.excerpt(whole.end()) } else { Excerpt::default() };
-                hits.push(Hit { line, quote, matched, values: values.clone(), excerpt, suspects: OnceLock::new() });
-            }
-            // A report often starts with its error, as a title, and repeats it under the traceback.
-            if let Some(title) = hits.last_mut().filter(|hit| hit.excerpt.lacks_frames() && hit.values == values)
+                hits.push(Hit { line, quote, matched, values, excerpt, suspects: OnceLock::new() });
+            } else if let Some(title) = hits.last_mut().filter(|hit| hit.values == values)
                 && (title.line + 1..title.line + LONGEST_TRACEBACK).contains(&text.line_number(start))
+                && title.excerpt.lacks_frames()
             {
+                // A report often starts with its error, as a title, and repeats it under the traceback.
                 title.excerpt = text.excerpt(whole.end());
             }
             if hits.len() == HITS_PER_FORM || !CATALOGUE.forms[form].pattern.has_groups() {

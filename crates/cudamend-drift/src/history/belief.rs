@@ -59,10 +59,9 @@ impl Question<'_> {
     fn weight_of_names(&self, candidate: &Candidate) -> f32 {
         let of_function = self.function.filter(|function| !COMMON_METHODS.contains(function));
         let of_function = of_function.filter(|_| candidate.kinship != Kinship::Relay).map_or(0.0, rarity);
-        let classes = candidate.entries.iter().filter_map(|entry| Some(entry.callable()?.0));
         let of_class = match candidate.kinship {
             Kinship::Same | Kinship::Namesake => {
-                classes.filter(|class| Some(*class) != self.function).map(rarity).fold(0.0, f32::max)
+                candidate.owners().filter(|class| Some(*class) != self.function).map(rarity).fold(0.0, f32::max)
             }
             Kinship::Ancestor => self.class.map_or(0.0, rarity),
             _ => 0.0,
@@ -95,10 +94,9 @@ impl Question<'_> {
     /// Programs use what other packages use. A call that many of those once made is one that old programs make.
     fn weight_of_use(&self, candidate: &Candidate, history: &History) -> f32 {
         let package = &candidate.table().package;
-        let owners = || candidate.entries.iter().filter_map(|entry| Some(entry.callable()?.0));
-        let callers = owners().map(|owner| users_of(&[package, owner, self.word])).max().unwrap_or(0);
+        let callers = candidate.owners().map(|owner| users_of(&[package, owner, self.word])).max().unwrap_or(0);
         match history.role {
-            _ if owners().all(|owner| users_of(&[package, owner]) == 0) => -1.25,
+            _ if candidate.owners().all(|owner| users_of(&[package, owner]) == 0) => -1.25,
             Role::Owner => (callers as f32 + 1.0).log2() * 0.55,
             Role::Superclass | Role::User => 0.0,
         }

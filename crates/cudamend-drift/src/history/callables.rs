@@ -1,12 +1,10 @@
 //! Which way a package must move for a missing attribute or a call that does not fit: to where it offers that, or to
 //! where it does not ask a subclass for it.
 
-use super::namesakes::{Candidate, Kinship, MOST_NAMESAKES, Question};
+use super::namesakes::{Candidate, Kinship, Question, is_model, is_telling};
 use super::scene::{Evidence, Scene};
-use super::table::{
-    ANY_KEYWORD, Entry, LEAST_HEIRS, Releases, TABLES, Table, callable, is_private, spelled, used_keyword,
-};
-use super::vocabulary::{packages_with, users_of, word_count, words_in};
+use super::table::{ANY_KEYWORD, Entry, LEAST_HEIRS, Releases, TABLES, callable, is_private, spelled, used_keyword};
+use super::vocabulary::{packages_with, users_of};
 use super::{History, RECENT, Role};
 use crate::Misfit;
 use crate::missing::CONTAINER_METHODS;
@@ -87,8 +85,7 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
 
 /// The releases before a package had a class whose objects it now returns, where it returned a dictionary or a tuple.
 fn before_it_was_returned(class: &str) -> Option<History> {
-    let is_model = words_in(class).any(|word| ["For", "Model"].contains(&word));
-    if is_model || word_count(class) < 2 || packages_with(class) > MOST_NAMESAKES {
+    if is_model(class) || !is_telling(class) {
         return None;
     }
     // A class that other packages import is one that programs make themselves.
@@ -121,10 +118,9 @@ pub fn of_call(class: Option<&str>, function: &str, misfit: &Misfit, scene: &Sce
 /// The releases in which the very method has `**kwargs`, for a keyword that none of them has as a parameter.
 fn taking_any_keyword(class: &str, method: &str, misfit: &Misfit, scene: &Scene) -> Option<History> {
     let (Misfit::Keyword(keyword), owner) = (misfit, callable(class, Some(method))) else { return None };
-    let is_telling = word_count(class) > 1 && packages_with(class) <= MOST_NAMESAKES;
-    let is_home = |table: &&Table| table.class(class).is_some();
-    let shown = TABLES.iter().filter(|table| scene.evidence(table) > Evidence::None).find(is_home);
-    let home = shown.or_else(|| TABLES.iter().filter(|_| is_telling).find(is_home));
+    let homes = || TABLES.iter().filter(|table| table.class(class).is_some());
+    let shown = homes().find(|table| scene.evidence(table) > Evidence::None);
+    let home = shown.or_else(|| homes().next().filter(|_| is_telling(class)));
     let entry = home?.entry(&owner, ANY_KEYWORD)?;
     // A keyword that only this package has was meant for another of its functions.
     let word = spelled(misfit);

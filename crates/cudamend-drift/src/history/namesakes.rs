@@ -11,7 +11,7 @@ use super::vocabulary::{packages_with, word_count, words_in};
 /// Methods that nearly every class has.
 pub const COMMON_METHODS: [&str; 4] = ["__init__", "__call__", "forward", "call"];
 /// How many packages may have a class of one name for it to count as theirs. The most used are copied often.
-pub const MOST_NAMESAKES: usize = 4;
+const MOST_NAMESAKES: usize = 4;
 const MOST_COPIES: usize = 60;
 /// A name is common if more than one package in so many has it.
 const COMMON_IN_ONE_OF: usize = 10;
@@ -52,6 +52,11 @@ impl Candidate {
         self.entries[0].table
     }
 
+    /// The class or function of each entry.
+    pub fn owners(&self) -> impl Iterator<Item = &'static str> {
+        self.entries.iter().filter_map(|entry| Some(entry.callable()?.0))
+    }
+
     pub fn is_plain_function(&self) -> bool {
         self.entries[0].callable().is_some_and(|(owner, _)| owner.starts_with(|it: char| !it.is_uppercase()))
     }
@@ -70,6 +75,15 @@ pub struct Question<'q> {
 /// What kind of thing a class is: the `Tokenizer` of `BertTokenizer`.
 fn last_word(class: &str) -> &str {
     &class[class.rfind(char::is_uppercase).unwrap_or(0)..]
+}
+
+pub fn is_model(class: &str) -> bool {
+    words_in(class).any(|word| ["For", "Model"].contains(&word))
+}
+
+/// Whether a class's name alone says whose it is.
+pub fn is_telling(class: &str) -> bool {
+    word_count(class) > 1 && packages_with(class) <= MOST_NAMESAKES
 }
 
 fn is_namesake(class: &str, parent: &str) -> bool {
@@ -107,8 +121,7 @@ impl Question<'_> {
     fn relays(&self, table: &'static Table, listed: &[Entry<'static>], evidence: Evidence) -> Vec<Entry<'static>> {
         let Some(keyword) = self.word.strip_suffix('=') else { return Vec::new() };
         // Nearly every model is built by `from_pretrained`, which a short report does not show.
-        let is_model = self.function == Some("__init__")
-            && self.class.is_some_and(|class| words_in(class).any(|word| ["For", "Model"].contains(&word)));
+        let is_model = self.function == Some("__init__") && self.class.is_some_and(is_model);
         let is_on_the_way = |entry: &Entry| match entry.callable() {
             Some((_, Some("from_pretrained"))) if is_model => true,
             Some((owner, method)) if evidence > Evidence::None => {
