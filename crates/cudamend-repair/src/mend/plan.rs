@@ -10,6 +10,7 @@ use cudamend_packages::known;
 use cudamend_plan::{Hold, InstallTool, Wish};
 use pep508_rs::{Requirement, VersionOrUrl};
 
+use super::resolve::Resolved;
 use super::{Candidate, Planned, Stage, in_words};
 use crate::install::{Wanted, proposal_of};
 use crate::port::Porting;
@@ -141,14 +142,14 @@ impl Planner<'_> {
         let asked: Vec<_> =
             wanted.requirements.iter().filter_map(|it| Install::from_users_index(&it.to_string())).collect();
         let installer = self.fixer.installer(self.python).ok_or(RepairError::NoInstaller)?;
-        let pins = self.resolve(&installer, installed, stage, &wanted.requirements)?;
+        let Resolved { pins, leftovers } = self.resolve(&installer, installed, stage, &wanted.requirements)?;
         let is_condas = |name: &str| installed.get(name).is_some_and(|it| it.is_from_conda);
         let by_hand = match self.python.project {
             Some(project) => Some((
                 PackageChange::installing(asked).lines(&tool, Some(project)),
                 "the project's next sync would undo it",
             )),
-            None if pins.iter().any(|pin| is_condas(&pin.name)) => Some((
+            None if pins.iter().map(|pin| &pin.name).chain(&leftovers).any(|name| is_condas(name)) => Some((
                 vec![tool.conda_install(&asked.iter().map(|it| it.to_string().replace(' ', "")).collect::<Vec<_>>())],
                 "it would change a package that conda installed",
             )),
@@ -158,14 +159,20 @@ impl Planner<'_> {
             stage.next_steps.push(tool.in_one_line(&lines));
             return declined(why);
         }
-        let change =
-            PackageChange::installing(pins.iter().filter_map(|pin| Install::from_users_index(&pin.to_string())));
+        let removals = leftovers.iter().filter_map(|name| installed.get(name));
+        let removals: Vec<_> =
+            removals.map(|it| PlanItem::local(format!("removes {it}, which nothing requires any more"))).collect();
+        let installs = pins.iter().filter_map(|pin| Install::from_users_index(&pin.to_string()));
+        let change = PackageChange { remove: leftovers, ..PackageChange::installing(installs) };
         let described = pins.iter().map(|pin| match installed.get(&pin.name) {
             Some(old) => format!("{} {} in place of {}", pin.name, pin.version, old.version),
             None => format!("{} {}", pin.name, pin.version),
         });
         let size = self.fixer.store(facts, None, false).size_of_pins(&installer, &wheels::wanted(&change));
         let action = PlanItem::downloading(format!("installs {}", listed(described)), size);
-        Ok(Proposal { cures: Cures { packages: vec![change], ..Cures::default() }, ..Proposal::of(vec![action]) })
+        Ok(Proposal {
+            cures: Cures { packages: vec![change], ..Cures::default() },
+            ..Proposal::of([vec![action], removals].concat())
+        })
     }
 }

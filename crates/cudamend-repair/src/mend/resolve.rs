@@ -2,6 +2,10 @@
 //!
 //! An installer looks only at the packages that it is given. Giving it all would let it "mend" clashes that the user
 //! has long lived with, so a package is added only once a resolution would take something from it.
+//!
+//! A package that only the replaced releases needed is a leftover. It is removed if no release of it allows the move.
+
+use std::collections::BTreeMap;
 
 use cudamend_core::requirement::{range_of, satisfies};
 use cudamend_drift::{Installed, InstalledPackage};
@@ -18,6 +22,17 @@ use crate::needs::is_cuda;
 /// How many times the packages that a resolution would break are added to it.
 const MOST_RESOLUTIONS: usize = 8;
 
+pub(super) struct Resolved {
+    pub pins: Vec<Pin>,
+    pub leftovers: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Leftovers {
+    Moved,
+    Removed,
+}
+
 /// A requirement as a constraint, which may have no extras.
 fn constraint(requirement: &Requirement) -> String {
     format!("{}{}", requirement.name, range_of(requirement))
@@ -31,22 +46,29 @@ fn nearest(requirement: &Requirement) -> Option<String> {
     (*least.operator() == Operator::GreaterThanEqual).then(|| format!("{}=={}.*", requirement.name, series.join(".")))
 }
 
+/// The installed packages that require one.
+fn dependents<'i>(installed: &'i Installed, package: &InstalledPackage) -> Vec<&'i str> {
+    let needs_it =
+        |other: &&InstalledPackage| installed.requirements(other).iter().any(|it| it.name.as_ref() == package.name);
+    installed.packages().iter().filter(needs_it).map(|it| it.name.as_str()).collect()
+}
+
 impl Planner<'_> {
-    /// The packages to install.
     pub(super) fn resolve(
         &self,
         installer: &Installer,
         installed: &Installed,
         stage: &Stage,
         wanted: &[Requirement],
-    ) -> Result<Vec<Pin>, RepairError> {
+    ) -> Result<Resolved, RepairError> {
         let scratch = tempfile::tempdir()?;
         let installer = installer.clone().able_to_resolve(scratch.path(), self.fixer.options.offline)?;
         let nearest: Vec<_> = wanted.iter().filter_map(nearest).collect();
-        match self.resolve_with(&installer, installed, stage, wanted, &nearest) {
-            Err(_) if !nearest.is_empty() => self.resolve_with(&installer, installed, stage, wanted, &[]),
+        let with = |leftovers| match self.resolve_with(&installer, installed, stage, wanted, &nearest, leftovers) {
+            Err(_) if !nearest.is_empty() => self.resolve_with(&installer, installed, stage, wanted, &[], leftovers),
             outcome => outcome,
-        }
+        };
+        with(Leftovers::Moved).or_else(|error| with(Leftovers::Removed).or(Err(error)))
     }
 
     fn resolve_with(
@@ -56,7 +78,8 @@ impl Planner<'_> {
         stage: &Stage,
         wanted: &[Requirement],
         more: &[String],
-    ) -> Result<Vec<Pin>, RepairError> {
+        leftovers: Leftovers,
+    ) -> Result<Resolved, RepairError> {
         let is_wanted = |package: &InstalledPackage| wanted.iter().any(|it| it.name.as_ref() == package.name);
         // What was chosen or compiled for the GPU stays, and so does what the index cannot give back.
         let is_for_the_gpu = |package: &InstalledPackage| {
@@ -89,7 +112,7 @@ impl Planner<'_> {
                 let is_met = installed.get(name).is_some_and(|it| range.contains(&it.version));
                 is_met && pinned(name).is_some_and(|pin| !satisfies(&pin.version, &range))
             };
-            let asked = (requirements.len(), constraints.len());
+            let (asked, mut broken) = ((requirements.len(), constraints.len()), BTreeMap::new());
             for package in installed.packages().iter().filter(|it| pinned(&it.name).is_none()) {
                 for need in installed.requirements(package).iter().filter(|need| is_lost(need)) {
                     let range = range_of(need);
@@ -100,15 +123,26 @@ impl Planner<'_> {
                             return Err(RepairError::Declined(format!("{package} needs {}", constraint(need))));
                         }
                         true => constraints.push(constraint(need)),
-                        false => requirements.push(package.name.clone()),
+                        false => drop(broken.insert(package.name.clone(), dependents(installed, package))),
                     }
                 }
             }
+            let is_only_for = |users: &[&str], goes: &dyn Fn(&str) -> bool| {
+                leftovers == Leftovers::Removed && !users.is_empty() && users.iter().all(|user| goes(user))
+            };
+            // Whether a dependency is left over shows only once the packages that need it have been resolved.
+            let is_moving = |name: &str| pinned(name).is_some() || broken.contains_key(name);
+            let (waiting, mut added): (Vec<_>, Vec<_>) =
+                broken.iter().partition(|(_, users)| is_only_for(users, &is_moving));
+            if added.is_empty() {
+                added.extend(waiting.iter().filter(|(_, users)| !is_only_for(users, &|name| pinned(name).is_some())));
+            }
+            requirements.extend(added.into_iter().map(|(name, _)| name.clone()));
             if asked == (requirements.len(), constraints.len()) {
                 return if pins.is_empty() {
                     Err(RepairError::Declined("that holds already".to_owned()))
                 } else {
-                    Ok(pins)
+                    Ok(Resolved { pins, leftovers: broken.into_keys().collect() })
                 };
             }
         }

@@ -116,6 +116,26 @@ fn the_caller_moves_where_the_owner_cannot() {
 }
 
 #[test]
+fn a_dependency_that_only_a_replaced_release_needed_goes_where_it_stands_in_the_way() {
+    let (shop, program) = (shop(), "from depot import fetch");
+    publish(&shop, "booster-1", "depot>=5", "");
+    publish(&shop, "trainer-1", "depot", "");
+    publish(&shop, "trainer-2", "depot>=5\nRequires-Dist: booster", "");
+    shop.uv(&["install", "trainer"]);
+    let before = tree(&shop.prefix);
+    fix(&shop, AGREED, program).ends_with(0).says("removes booster 1");
+    assert!(has(&shop, "depot-3") && has(&shop, "trainer-1") && !has(&shop, "booster-1"));
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+
+    // Nothing requires it here, so it is there because the user wants it.
+    shop.uv(&["install", "trainer==1"]);
+    let before = tree(&shop.prefix);
+    fix(&shop, AGREED, program).ends_with(1).says("Nothing was changed");
+    assert_eq!(tree(&shop.prefix), before);
+}
+
+#[test]
 fn an_interrupt_during_a_run_leaves_a_repair_that_undo_takes_back() {
     let shop = shop();
     let before = tree(&shop.prefix);
