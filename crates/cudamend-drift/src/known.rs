@@ -18,15 +18,20 @@ pub fn last_python_with(path: &str) -> Option<u32> {
     RETIRED.iter().find(|(_, paths)| paths.split(' ').any(|retired| retired == path)).map(|(minor, _)| *minor)
 }
 
-/// Whether a package's release is chosen for the GPU, and so must not be moved with another.
-pub fn follows_the_gpu(name: &str) -> bool {
-    ["torch", "torchvision", "torchaudio", "triton", "xformers", "tensorflow", "jax", "jaxlib"].contains(&name)
-        || name.starts_with("nvidia-")
-        || name.starts_with("cuda-")
+/// Whether a package is torch, or has a release for each of torch's.
+pub fn is_of_torch(name: &str) -> bool {
+    ["torch", "torchvision", "torchaudio", "triton", "xformers"].contains(&name)
 }
 
-/// Whether a package's limit on another goes into the line that installs it. The build of a framework is chosen for the
-/// GPU, so its limit is only told. Keras 2 and its TensorFlow are one release.
-pub fn is_installed_with(package: &str, limited: &str) -> bool {
-    !follows_the_gpu(limited) || (package, limited) == ("keras", "tensorflow")
+/// Whether an installer that is given a package's name may put a build for the CPU, or for another torch, over the right one.
+pub fn has_gpu_builds(name: &str) -> bool {
+    is_of_torch(name) || ["dgl", "flashinfer-python", "mmcv", "onnxruntime", "paddlepaddle"].contains(&name)
+}
+
+/// Whether a package's release is chosen for the GPU, and so must not be moved with another.
+pub fn follows_the_gpu(name: &str) -> bool {
+    is_of_torch(name)
+        || ["tensorflow", "jax", "jaxlib"].contains(&name)
+        || name.starts_with("nvidia-")
+        || name.starts_with("cuda-")
 }

@@ -18,7 +18,7 @@ pub use cause::Cause;
 pub use cudamend_project::provider_of;
 pub use examine::{Basis, Examiner, Move, Verdict};
 pub use installed::{Installed, InstalledPackage};
-pub use known::{follows_the_gpu, is_installed_with};
+pub use known::{follows_the_gpu, has_gpu_builds};
 pub use missing::{Misfit, Missing};
 pub use pep440_rs::Version;
 pub use python::imports_in;

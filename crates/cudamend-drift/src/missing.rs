@@ -30,6 +30,11 @@ pub enum Missing {
         class: String,
         name: String,
     },
+    /// A way to assign to an attribute, which is a property without one. Python names the class from 3.11 on.
+    Setter {
+        class: String,
+        name: String,
+    },
     /// Python names the class of a method from 3.10 on.
     Call {
         class: Option<String>,
@@ -51,6 +56,10 @@ fn member(class: &str, name: &str) -> Option<Missing> {
     Some(Missing::Member { class: class.to_owned(), name: name.to_owned() })
 }
 
+fn setter(class: &str, name: &str) -> Option<Missing> {
+    Some(Missing::Setter { class: class.to_owned(), name: name.to_owned() })
+}
+
 /// Python's own types have never lost these methods.
 fn container(class: &str, method: &str) -> Option<Missing> {
     let is_built_in = !class.contains(char::is_uppercase) || ["ABCMeta", "NoneType"].contains(&class);
@@ -64,7 +73,7 @@ fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
 
 /// `NAME` stands for a dotted name, and `'` for any quotation mark that a forum may have put in its place.
 static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
-    let forms: [(&str, Reading); 21] = [
+    let forms: [(&str, Reading); 24] = [
         ("[Nn]o module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
         ("has model type 'NAME' but Transformers", |it| {
             Some(Missing::Module(format!("transformers.models.{}", it[0])))
@@ -72,16 +81,21 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
         (r"raise KeyError\(key\)\s*KeyError: 'NAME'", |it| {
             Some(Missing::Module(format!("transformers.models.{}", it[0])))
         }),
+        (r"not used by the HfArgumentParser: \['(?:--)?NAME'", |it| {
+            call("TrainingArguments.__init__", Misfit::Keyword(it[0].to_owned()))
+        }),
         ("Tokenizer class NAME does not exist", |it| name("transformers", it[0])),
         (r"NAME\.NAME was removed in JAX", |it| name(it[0], it[1])),
-        ("[Cc]annot import name '?NAME'? from 'NAME", |it| name(it[1], it[0])),
+        ("[Cc]annot import name '?NAME'? from '?NAME", |it| name(it[1], it[0])),
         ("[Cc]an't get attribute 'NAME' on <module 'NAME'", |it| name(it[1], it[0])),
-        ("(?:^|[^d] )[Mm]odule '?NAME'? has no attribute '?NAME", |it| name(it[0], it[1])),
+        ("(?:^|[^d] )[Mm]odule '?NAME'? has not? attribute '?NAME", |it| name(it[0], it[1])),
         ("^No NAME attribute NAME", |it| name(it[0], it[1])),
         (r"'np\.NAME' was removed in the NumPy", |it| name("numpy", it[0])),
-        ("'NAME' object has no attribute 'NAME", |it| member(it[0], it[1])),
+        ("NAME'? object has no attribute '?NAME", |it| member(it[0], it[1])),
         ("type object 'NAME' has no attribute 'NAME'", |it| member(it[0], it[1])),
         ("^NAME has no attribute NAME", |it| member(it[0], it[1])),
+        ("property 'NAME' of 'NAME' object has no setter", |it| setter(it[1], it[0])),
+        ("can't set attribute 'NAME'", |it| setter("", it[0])),
         ("'NAME' object is not subscriptable", |it| container(it[0], "__getitem__")),
         ("'NAME' object does not support item assignment", |it| container(it[0], "__setitem__")),
         ("'NAME' object is not iterable", |it| container(it[0], "__iter__")),
@@ -110,7 +124,7 @@ static BARE_MEMBER: LazyLock<Regex> =
     LazyLock::new(|| pattern(r"AttributeError: (?:[A-Za-z0-9_]+: )?([A-Za-z0-9_]+)$"));
 /// A wrapper, a lambda or a check of `**kwargs` gives only the keyword.
 static BARE_KEYWORD: LazyLock<Regex> = LazyLock::new(|| {
-    pattern(r"(?:[Uu]nexpected keyword arguments?:?|Keyword argument not understood:',) '([A-Za-z0-9_]+)'")
+    pattern(r"(?:[Uu]nexpected keyword arguments?:?|Keyword argument not understood:',) '?([A-Za-z0-9_]+)")
 });
 
 impl Missing {
@@ -136,7 +150,7 @@ impl Missing {
         match self {
             Self::Name { module, name } => Some(format!("{module}.{name}")),
             Self::Module(module) => Some(module.clone()),
-            Self::Member { .. } | Self::Call { .. } => None,
+            Self::Member { .. } | Self::Setter { .. } | Self::Call { .. } => None,
         }
     }
 
@@ -152,7 +166,7 @@ impl Missing {
         match self {
             Self::Module(module) => module.rsplit('.').next(),
             Self::Member { name, .. } if CONTAINER_METHODS.contains(&name.as_str()) => None,
-            Self::Name { name, .. } | Self::Member { name, .. } => Some(name),
+            Self::Name { name, .. } | Self::Member { name, .. } | Self::Setter { name, .. } => Some(name),
             Self::Call { misfit: Misfit::Keyword(keyword), .. } => Some(keyword),
             Self::Call { .. } => None,
         }
@@ -165,6 +179,13 @@ impl fmt::Display for Missing {
             Self::Module(module) => write!(formatter, "the module `{module}`"),
             Self::Name { module: owner, name } | Self::Member { class: owner, name } => {
                 write!(formatter, "`{owner}{}{name}`", if owner.is_empty() { "" } else { "." })
+            }
+            Self::Setter { class, name } => {
+                write!(
+                    formatter,
+                    "a `{class}{}{name}` that can be assigned to",
+                    if class.is_empty() { "" } else { "." }
+                )
             }
             Self::Call { class, function, misfit } => {
                 let function =

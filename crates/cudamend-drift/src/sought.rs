@@ -15,6 +15,7 @@ pub enum Sought {
     Module(String),
     Name { module: String, name: String },
     Member { class: Definition, name: String },
+    Setter { class: Definition, name: String },
     Call { callee: Definition, method: Option<String>, misfit: Misfit },
 }
 
@@ -24,6 +25,7 @@ impl Sought {
             Self::Module(module) => reader.module(module),
             Self::Name { module, name } => reader.name(module, name),
             Self::Member { class, name } => reader.member(class, name),
+            Self::Setter { class, name } => reader.setter(class, name),
             Self::Call { callee, method, misfit } => reader.call(callee, method.as_deref(), misfit),
         }
     }
@@ -31,7 +33,9 @@ impl Sought {
     fn module(&self) -> &str {
         match self {
             Self::Module(module) | Self::Name { module, .. } => module,
-            Self::Member { class: definition, .. } | Self::Call { callee: definition, .. } => &definition.module,
+            Self::Member { class: definition, .. }
+            | Self::Setter { class: definition, .. }
+            | Self::Call { callee: definition, .. } => &definition.module,
         }
     }
 }
@@ -89,6 +93,10 @@ pub fn owners<'i>(
         Missing::Name { module, name } => vec![Sought::Name { module, name }],
         Missing::Member { class, name } => {
             classes(&class).into_iter().map(|class| Sought::Member { class, name: name.clone() }).collect()
+        }
+        Missing::Setter { class, .. } if class.is_empty() => Vec::new(),
+        Missing::Setter { class, name } => {
+            classes(&class).into_iter().map(|class| Sought::Setter { class, name: name.clone() }).collect()
         }
         Missing::Call { class, function, misfit } => {
             let line = frames.last().map_or("", |frame| &frame.code);

@@ -10,14 +10,21 @@ use cudamend_drift::history::generate::{SELECTION, Survey, TABLES, common_file, 
 use cudamend_drift::history::{covers, limits, releases_of};
 use cudamend_store::{IndexSettings, PackageIndex};
 
-/// Each release is a version, its year, and the source of its one module.
+/// Each release is a version, its year, and the source of its one module. A line `# Requires-Dist: a` is a requirement.
 fn publish(index: &Path, package: &str, releases: &[(&str, u32, &str)]) {
     let (folder, mut page) = (index.join(package), String::new());
     fs::create_dir(&folder).unwrap();
     for (version, year, source) in releases {
         let name = format!("{package}-{version}-py3-none-any.whl");
         let mut wheel = zip::ZipWriter::new(File::create(folder.join(&name)).unwrap());
-        for (path, text) in [(format!("{package}/__init__.py"), *source), ("scripts/run.py".to_owned(), "")] {
+        let metadata: String =
+            source.lines().filter_map(|line| Some(format!("{}\n", line.strip_prefix("# ")?))).collect();
+        let files = [
+            (format!("{package}/__init__.py"), *source),
+            (format!("{package}-{version}.dist-info/METADATA"), &metadata),
+            ("scripts/run.py".to_owned(), ""),
+        ];
+        for (path, text) in files {
             wheel.start_file(path, zip::write::SimpleFileOptions::default()).unwrap();
             wheel.write_all(text.as_bytes()).unwrap();
         }
@@ -69,6 +76,13 @@ fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
         ),
         ("class Many:\n  def __iter__(self): ...", "class Many: ...", ":Many\t0-0\t __iter__ "),
         ("kept = 1", "kept = 1\nclass Options: ...", "^\t1-1\t Options "),
+        ("class Row:\n  a: int", "class Row:\n  a: int\n  b: int", ":Row/__init__\t0-0\t b! "),
+        ("class Pic:\n  mode = 1", "class Pic:\n  @property\n  def mode(self): ...", ":Pic\t0-0\t mode< "),
+        (
+            "class Net:\n  def forward(self): ...",
+            "class Net:\n  def forward(self): self.pool = 1\n  def fuse(self): ...",
+            ":Net\t1-1\t fuse pool pool@ ",
+        ),
         ("def only(): ...", "", "shelf\t0-0\t only "),
         ("from typing import Annotated", "kept = 1", "shelf\t0-0\t Annotated "),
         (
@@ -86,11 +100,14 @@ fn a_table_has_the_changes_that_no_signature_shows_by_itself() {
 }
 
 #[test]
-fn a_name_in_an_annotation_or_from_a_star_is_needed_too() {
+fn a_name_is_needed_wherever_an_import_reaches_it() {
     for (source, is_needed) in [
         ("import shelf\ndef main(key: shelf.Key): ...", true),
         ("import shelf\ndef main() -> shelf.Key: ...", true),
         ("from shelf import *\ndef main(key: Key): ...", true),
+        ("if is_torch_available():\n  from shelf import Key", true),
+        ("try:\n  if not is_torch_available(): raise Absent\nexcept Absent: ...\nelse:\n  from shelf import Key", true),
+        ("if is_torch_available() and is_flax_available():\n  from shelf import Key", false),
         ("from __future__ import annotations\nimport shelf\ndef main(key: shelf.Key): ...", false),
         ("import shelf\ndef main():\n  key: shelf.Key = 1", false),
     ] {
@@ -101,6 +118,22 @@ fn a_name_in_an_annotation_or_from_a_star_is_needed_too() {
         let tables = link(&["shelf", "reader"].map(|package| Survey::of(&index, package).unwrap()));
         assert_eq!(tables[1].parts().concat().contains("shelf<=1.0"), is_needed, "{source}");
     }
+}
+
+#[test]
+fn a_release_takes_on_the_limits_of_what_it_imports_and_names_the_pip_that_installs_it() {
+    let folder = tempfile::tempdir().unwrap();
+    publish(folder.path(), "shelf", &[("1.0", 2021, "class Key: ...\nkept = 1"), ("2.0", 2023, "kept = 1")]);
+    publish(folder.path(), "reader", &[("0.1", 2021, "from shelf import Key")]);
+    let releases = [
+        ("1", 2021, "# Requires-Dist: reader\nimport reader"),
+        ("2", 2022, "# Requires-Dist: reader (>=0.*)\nimport shelf"),
+    ];
+    publish(folder.path(), "tutor", &releases);
+    let index = PackageIndex::new(IndexSettings::only(folder.path().to_str().unwrap()), true).unwrap();
+    let tables = link(&["shelf", "reader", "tutor"].map(|package| Survey::of(&index, package).unwrap()));
+    let heading = tables[2].parts()[0];
+    assert!(heading.ends_with("\ntutor\n&\t0-0\t shelf<=1.0 \n&\t1-1\t shelf \n%\t1-1\t pip<24.1 \n"), "{heading}");
 }
 
 #[test]
@@ -126,7 +159,7 @@ fn a_stray_folder_is_not_taken_for_the_package() {
 
 #[test]
 fn one_package_that_still_imports_a_removed_name_does_not_hide_the_removal() {
-    assert!(limits("gradio", &"4.44.1".parse().unwrap()).contains(&"huggingface-hub<=0.36.2"));
+    assert!(limits("gradio", &"4.44.1".parse().unwrap()).contains(&("huggingface-hub", "<=0.36.2")));
 }
 
 #[test]

@@ -71,7 +71,11 @@ impl Question<'_> {
             keyword if keyword.ends_with('=') => rarity(keyword),
             count if count.ends_with(['#', '!']) => -1.5,
             method if CONTAINER_METHODS.contains(&method) => rarity(method) + 1.0,
-            attribute => rarity(attribute) - 1.75,
+            // The message shows that the class has the property.
+            setter if setter.ends_with('<') && candidate.kinship == Kinship::Same => {
+                rarity(setter.trim_end_matches('<'))
+            }
+            attribute => rarity(attribute.trim_end_matches('<')) - 1.75,
         };
         // A class and its members are named after each other, and programs copy classes whole.
         of_word + of_function + of_class / 2.0
@@ -110,12 +114,19 @@ impl Question<'_> {
 
     /// The likeliest of the histories that `read` makes of the candidates.
     pub fn answer(&self, read: impl Fn(&Candidate) -> Option<History>) -> Option<History> {
-        let weighed = self.candidates().into_iter().filter_map(|candidate| {
+        let weigh = |candidate: Candidate| {
             let history = read(&candidate)?;
-            Some((self.weight(&candidate, &history)?, history))
-        });
-        // Of equals, `max_by` takes the last, and the tables are in the order of use.
-        let (weight, history) = weighed.rev().max_by(|(one, _), (other, _)| one.total_cmp(other))?;
+            Some((self.weight(&candidate, &history)?, history, candidate.kinship))
+        };
+        let mut weighed: Vec<_> = self.candidates().into_iter().filter_map(weigh).collect();
+        // The sort is stable, and the tables are in the order of use.
+        weighed.sort_by(|(one, ..), (other, ..)| other.total_cmp(one));
+        let &(weight, best, _) = weighed.first()?;
+        // A class that has come to take what its ancestor passes has only followed that ancestor's package.
+        let is_followed = |&&(weight, history, kinship): &&(f32, History, Kinship)| {
+            [best.role, history.role] == [Role::Superclass; 2] && kinship == Kinship::Ancestor && weight >= BELIEVED
+        };
+        let history = weighed.iter().find(is_followed).map_or(best, |(_, history, _)| *history);
         (weight >= BELIEVED).then_some(History { is_guess: weight < LIKELY, ..history })
     }
 }

@@ -1,16 +1,24 @@
 //! Which way a package must move for a missing attribute or a call that does not fit: to where it offers that, or to
 //! where it does not ask a subclass for it.
 
+use cudamend_project::provider_of;
+
 use super::namesakes::{Candidate, Kinship, Question, is_model, is_telling};
 use super::scene::{Evidence, Scene};
-use super::table::{ANY_KEYWORD, Entry, LEAST_HEIRS, Releases, TABLES, callable, is_private, spelled, used_keyword};
-use super::vocabulary::{packages_with, users_of};
-use super::{History, RECENT, Role};
+use super::table::{
+    ANY_KEYWORD, Entry, LEAST_HEIRS, Releases, TABLES, assignable, callable, is_private, layers_state, spelled,
+    used_keyword,
+};
+use super::vocabulary::{packages_with, users_of, word_count};
+use super::{History, RECENT, Role, covers};
 use crate::Misfit;
 use crate::missing::CONTAINER_METHODS;
 
 /// Code is not taken to be written for a release from before this year only because a later one asks more of it.
 const EARLIEST_CHANGE: i16 = 2021;
+
+/// A class is not the one meant if another has more than this many times its users.
+const FAR_LESS_USED: usize = 4;
 
 const BUILT_IN_TYPES: [&str; 13] = [
     "NoneType",
@@ -38,9 +46,14 @@ fn having(candidate: &Candidate) -> Option<History> {
     if candidate.kinship >= Kinship::Ancestor || candidate.kinship == Kinship::Relay {
         return Some(History::new(candidate.table(), in_any(&candidate.entries), Role::Owner));
     }
-    let is_removed = candidate.entries.iter().any(|entry| entry.is_removed());
-    let alike = || candidate.entries.iter().filter(|entry| entry.is_removed() == is_removed);
-    let count = |release: usize| alike().filter(|entry| entry.releases.contains(release)).count();
+    let (removed, current): (Vec<Entry>, Vec<Entry>) = candidate.entries.iter().partition(|entry| entry.is_removed());
+    let lost: Vec<_> = removed.iter().copied().filter(|entry| !entry.went_with_its_class()).collect();
+    let mut alike = [lost, current, removed].into_iter().find(|entries| !entries.is_empty())?;
+    // Inner classes take what the public one passes them, each for a while.
+    let users = |entry: &Entry| entry.callable().map_or(0, |(owner, _)| users_of(&[&entry.table.package, owner]));
+    let most = alike.iter().map(users).max()?;
+    alike.retain(|entry| users(entry) * FAR_LESS_USED >= most);
+    let count = |release: usize| alike.iter().filter(|entry| entry.releases.contains(release)).count();
     let least = (0..Releases::MOST).map(count).max()?;
     let mut fitting = Releases::default();
     (0..Releases::MOST).filter(|release| count(*release) >= least).for_each(|release| fitting.insert(release));
@@ -62,7 +75,21 @@ fn before_it_was_asked(candidate: &Candidate) -> Option<History> {
     Some(History::new(table, fitting, Role::Superclass))
 }
 
+/// The releases that require a parameter themselves, and so pass it to a subclass's method that does.
+fn while_it_was_passed(candidate: &Candidate) -> Option<History> {
+    let doing_without = in_any(&candidate.entries);
+    let (first, _) = *doing_without.runs().last()?;
+    match candidate.entries.iter().any(|entry| entry.is_removed()) {
+        true => having(candidate),
+        false => Some(History::new(candidate.table(), Releases::before(first), Role::Superclass)),
+    }
+}
+
 pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
+    // A compiled class comes with its module, which may be one of Python's own.
+    if class.contains('.') && !covers(class) && provider_of(class).is_none() {
+        return None;
+    }
     // An enumeration's message gives only the member.
     let class = class.rsplit('.').next().filter(|class| !class.is_empty()).or_else(|| scene.holder_of(name));
     // Where a value of one of Python's own types stands in for an object, no class has changed. With no class at all,
@@ -74,13 +101,22 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
         let is_current = candidate.entries.iter().any(|entry| !entry.is_removed());
         let is_packages_own =
             is_private(name) && is_current && (candidate.kinship == Kinship::Base || !scene.shows_the_caller());
-        if candidate.evidence == Evidence::Caller || is_packages_own {
+        // A subclass that sets itself up lacks what the `forward` of its parent has come to read.
+        let is_state = |entry: &Entry| entry.table.entry(entry.owner, &layers_state(name)).is_some();
+        let is_heir = matches!(candidate.kinship, Kinship::Namesake | Kinship::Ancestor);
+        let is_read_by_parent = is_heir && !scene.shows_the_caller() && candidate.entries.iter().any(is_state);
+        if candidate.evidence == Evidence::Caller || is_packages_own || is_read_by_parent {
             before_it_was_asked(candidate)
         } else {
             having(candidate)
         }
     });
     of_entries.or_else(|| before_it_was_returned(class.filter(|_| CONTAINER_METHODS.contains(&name))?))
+}
+
+pub fn of_setter(class: &str, name: &str, scene: &Scene) -> Option<History> {
+    let class = Some(class).filter(|class| !class.is_empty());
+    Question { class, function: None, word: &assignable(name), scene }.answer(having)
 }
 
 /// The releases before a package had a class whose objects it now returns, where it returned a dictionary or a tuple.
@@ -106,10 +142,16 @@ pub fn of_call(class: Option<&str>, function: &str, misfit: &Misfit, scene: &Sce
         .or_else(|| of(class, function, false))
         .or_else(|| match function {
             // A named tuple takes its fields in `__new__` or a lambda, and Markdown drops the underscores of `__init__`.
-            "__new__" | "init" | "" => of(class, "__init__", false),
+            "__new__" | "init" => of(class, "__init__", false),
+            "" => of(class, "__init__", false).or_else(|| of(None, "forward", false)),
             // Programs put functions of their own, such as `new_forward`, in place of a layer's.
             _ if function != "forward" && function.split('_').any(|word| word == "forward") => {
                 of(None, "forward", true)
+            }
+            // Such a function may also have the name of the one that it replaces, after a word of its own.
+            _ if class.is_none() => {
+                let (_, replaced) = function.trim_start_matches('_').split_once('_')?;
+                of(None, Some(replaced).filter(|it| word_count(it) > 2)?, true)
             }
             _ => None,
         })
@@ -147,6 +189,7 @@ fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Mis
         // A private method may itself have gone since, and the parameter with it.
         let is_added = |entry: &Entry| !entry.is_removed() || (is_private(function) && !entry.releases.contains(0));
         let is_packages_own = (is_handed_down || is_hook) && entries.iter().any(is_added);
+        let is_omitted = matches!(misfit, Misfit::Omitted(_));
         let is_constructor = ["__init__", "__new__"].contains(&function);
         let is_lost = entries.iter().any(|entry| entry.is_removed());
         match scene.shows_the_caller() {
@@ -156,7 +199,8 @@ fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Mis
             // Any layer of any program may be meant.
             _ if is_handed_down && matches!(misfit, Misfit::Positional(_)) && scene.caller().is_none() => None,
             _ if is_constructor && kinship == Kinship::Unrelated => None,
-            _ if is_constructor || matches!(misfit, Misfit::Omitted(_)) => having(candidate),
+            _ if is_omitted && is_overridden && method.is_some() && !is_constructor => while_it_was_passed(candidate),
+            _ if is_constructor || is_omitted => having(candidate),
             _ if candidate.evidence == Evidence::Caller && (method.is_some() || is_overridden) => {
                 before_it_was_asked(candidate)
             }

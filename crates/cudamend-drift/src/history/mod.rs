@@ -11,10 +11,12 @@ mod vocabulary;
 
 use std::ops::RangeInclusive;
 
-use cudamend_core::enclosing;
+use cudamend_core::requirement::{parse_requirement, range_of};
+use cudamend_core::{distinct, enclosing};
 
+pub use self::scene::raiser;
 use self::scene::{Evidence, Scene};
-use self::table::{Entry, LIMITS, Part, Releases, TABLES, Table, USES};
+use self::table::{Entry, LIMITS, Part, Releases, SELECTION, TABLES, TOOLS, Table, USES};
 pub use self::vocabulary::is_published;
 use crate::Missing;
 
@@ -57,6 +59,8 @@ pub enum Role {
 pub struct History {
     table: &'static Table,
     fitting: Releases,
+    /// The releases that also have whatever else the failing line imports.
+    completing: Releases,
     pub role: Role,
     /// Whether only a name speaks for this package, and nothing else in the log.
     pub is_guess: bool,
@@ -64,7 +68,24 @@ pub struct History {
 
 impl History {
     fn new(table: &'static Table, fitting: Releases, role: Role) -> Self {
-        Self { table, fitting, role, is_guess: false }
+        Self { table, fitting, completing: fitting, role, is_guess: false }
+    }
+
+    /// Python reports only the first thing that an import lacks.
+    fn with_rest_of_import(mut self, missing: &Missing, scene: &Scene) -> Self {
+        let (Some(path), Some((module, names))) = (missing.path(), scene.last_import()) else { return self };
+        if names.iter().any(|name| enclosing(&format!("{module}.{name}")).any(|start| start == path)) {
+            let entries = names.iter().filter_map(|name| entry_of_name(module, name)).chain(entry_of_module(module));
+            for entry in entries.filter(|entry| entry.table.package == self.table.package) {
+                self.completing.0 &= entry.releases.0;
+            }
+        }
+        self
+    }
+
+    /// Whether the whole of the failing line works with a release.
+    pub fn is_completed_by(&self, release: &KnownRelease) -> bool {
+        self.table.releases().iter().position(|it| it == release).is_some_and(|index| self.completing.contains(index))
     }
 
     pub fn package(&self) -> &'static str {
@@ -104,12 +125,40 @@ pub fn releases_of(package: &str) -> &'static [KnownRelease] {
     table_of(package).map(Table::releases).unwrap_or_default()
 }
 
-/// The limits on other packages without which a release cannot be imported, and which its metadata does not state.
-pub fn limits(package: &str, version: &pep440_rs::Version) -> Vec<&'static str> {
+fn words_of_release(package: &str, version: &pep440_rs::Version, owner: &str) -> Vec<&'static str> {
     let Some(table) = table_of(package) else { return Vec::new() };
     let index = table.releases().iter().position(|release| release.version >= *version);
-    let entries = table.entries_of(Part::Heading, LIMITS).into_iter();
+    let entries = table.entries_of(Part::Heading, owner).into_iter();
     entries.filter(|entry| index.is_some_and(|index| entry.releases.contains(index))).flat_map(Entry::words).collect()
+}
+
+/// A requirement as its package and its range, which may be empty.
+fn parted(limit: &str) -> (&str, &str) {
+    limit.split_at(limit.find('<').unwrap_or(limit.len()))
+}
+
+fn needs_seen_in_runs(package: &str, version: &pep440_rs::Version) -> Vec<(&'static str, &'static str)> {
+    let applies = |releases: &str| {
+        parse_requirement(releases).is_some_and(|it| it.name.as_ref() == package && range_of(&it).contains(version))
+    };
+    let needs = SELECTION.needs.iter().filter(|(releases, _)| applies(releases)).flat_map(|(_, needs)| needs);
+    needs.map(|need| parted(need)).collect()
+}
+
+/// What a release needs of other packages and does not state, as their names and ranges.
+pub fn limits(package: &str, version: &pep440_rs::Version) -> Vec<(&'static str, &'static str)> {
+    let of_names: Vec<_> = words_of_release(package, version, LIMITS).into_iter().map(parted).collect();
+    let held = of_names.iter().filter_map(|(other, range)| Some((*other, range.strip_prefix("<=")?.parse().ok()?)));
+    let releases = [(package, version.clone())].into_iter().chain(held);
+    let seen = releases.flat_map(|(package, version)| needs_seen_in_runs(package, &version));
+    let all = distinct(of_names.iter().copied().chain(seen));
+    let is_limited = |package: &str| all.iter().any(|(other, range)| *other == package && !range.is_empty());
+    all.iter().copied().filter(|(package, range)| !range.is_empty() || !is_limited(package)).collect()
+}
+
+/// The requirements on pip and on the tools of a build, where today's cannot install a release.
+pub fn tools(package: &str, version: &pep440_rs::Version) -> Vec<&'static str> {
+    words_of_release(package, version, TOOLS)
 }
 
 /// Keras serves one interface under several paths, and messages give the one that the file lies at.
@@ -137,7 +186,7 @@ fn entry_of_module(module: &str) -> Option<Entry<'static>> {
 
 /// Before 3.7, Python does not say where it looked for a name, and reporters cut that part off.
 fn entry_of_bare_name(name: &str, scene: &Scene) -> Option<Entry<'static>> {
-    if let Some(module) = scene.module_imported_from() {
+    if let Some((module, _)) = scene.last_import() {
         return entry_of_name(module, name);
     }
     let is_shown = |table: &Table| scene.evidence(table) > Evidence::None;
@@ -148,7 +197,8 @@ fn entry_of_bare_name(name: &str, scene: &Scene) -> Option<Entry<'static>> {
     let all: Vec<_> = TABLES.iter().flat_map(in_table).filter(|it| it.is_of_a_module()).collect();
     let nearest = *all.iter().min_by_key(|entry| (!is_shown(entry.table), entry.owner.matches('.').count()))?;
     let is_alone = all.iter().all(|entry| entry.table.package == nearest.table.package);
-    (vocabulary::word_count(name) + usize::from(is_alone) > 2 || is_shown(nearest.table)).then_some(nearest)
+    let is_plain = is_alone || !nearest.owner.contains('.');
+    (vocabulary::word_count(name) + usize::from(is_plain) > 2 || is_shown(nearest.table)).then_some(nearest)
 }
 
 /// The packages whose move would end an error.
@@ -168,9 +218,10 @@ pub fn suspects(missing: &Missing, log: &str, rest: &str) -> Suspects {
         Missing::Name { module, name } => entry_of_name(module, name).map(Entry::history),
         Missing::Module(module) => entry_of_module(module).map(Entry::history),
         Missing::Member { class, name } => callables::of_member(class, name, &scene),
+        Missing::Setter { class, name } => callables::of_setter(class, name, &scene),
         Missing::Call { class, function, misfit } => callables::of_call(class.as_deref(), function, misfit, &scene),
     };
-    Suspects { owner, user: of_user(missing, &scene) }
+    Suspects { owner: owner.map(|it| it.with_rest_of_import(missing, &scene)), user: of_user(missing, &scene) }
 }
 
 /// The releases before the first that has a module.

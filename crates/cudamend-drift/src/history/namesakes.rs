@@ -86,6 +86,11 @@ pub fn is_telling(class: &str) -> bool {
     word_count(class) > 1 && packages_with(class) <= MOST_NAMESAKES
 }
 
+/// Nearly every class of a program derives from torch's `Module`, whose heirs the tables leave out.
+fn is_base_of_any(entry: Entry, class: &str) -> bool {
+    (entry.table.package.as_str(), class) == ("torch", "Module")
+}
+
 fn is_namesake(class: &str, parent: &str) -> bool {
     let mut own_words = words_in(class);
     match word_count(parent) {
@@ -111,7 +116,7 @@ impl Question<'_> {
             (Some(class), _) if class == owner => Kinship::Same,
             _ if ancestors.contains(&owner) => Kinship::Ancestor,
             (Some(class), _) if is_namesake(class, owner) => Kinship::Namesake,
-            _ if entry.table.is_base(owner) => Kinship::Base,
+            _ if entry.table.is_base(owner) || is_base_of_any(entry, owner) => Kinship::Base,
             (Some(class), _) if word_count(class) > 1 && last_word(class) == last_word(owner) => Kinship::Alike,
             (Some(_), _) => Kinship::Unrelated,
         })

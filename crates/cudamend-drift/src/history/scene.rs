@@ -12,20 +12,11 @@ use crate::traceback::pattern;
 
 static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)[\w.~/\\-]*\w\.py\b"));
 static PACKAGE_FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)(?:-packages|\.egg|[/\\]src)[/\\]+(\w+)"));
-static FROM_IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bfrom ([\w.]+) import\b"));
+static FROM_IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bfrom ([\w.]+) import\b([\w ,(]*)"));
 
 /// How a frame shows that it only hands on what another asked for.
-const RELAYS: [&str; 9] = [
-    "(*args",
-    "(*input",
-    ", *args",
-    "**kwargs)",
-    "__getattr",
-    "_call_impl",
-    "raise AttributeError",
-    "import_module",
-    "importlib",
-];
+const RELAYS: [&str; 9] =
+    ["(*args", "(*input", ", *args", "**kwargs)", "__getattr", "_call_impl", "raise ", "import_module", "importlib"];
 
 /// How a log shows a package, the weakest first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,6 +47,15 @@ fn asking_file(text: &str) -> Option<&str> {
     asking.last().map(|(file, _)| file.as_str())
 }
 
+fn package_of(file: &str) -> Option<&'static Table> {
+    holding(&PACKAGE_FOLDER.captures(file)?[1]).next()
+}
+
+/// The package that a traceback ends in.
+pub fn raiser(log: &str) -> Option<&'static str> {
+    Some(&package_of(SOURCE_FILE.find_iter(log).last()?.as_str())?.package)
+}
+
 impl<'t> Scene<'t> {
     pub fn new(log: &'t str, rest: &'t str) -> Self {
         let words = [log, rest].into_iter().flat_map(|text| text.split(|it: char| !it.is_alphanumeric() && it != '_'));
@@ -65,8 +65,7 @@ impl<'t> Scene<'t> {
         let lower_case_words = parts.map(str::to_ascii_lowercase).collect();
         let before = asking_file(log);
         // A report may put the error first, as its title.
-        let folder = before.or_else(|| asking_file(rest)).and_then(|file| PACKAGE_FOLDER.captures(file));
-        let caller = folder.and_then(|folder| holding(&folder[1]).next());
+        let caller = before.or_else(|| asking_file(rest)).and_then(package_of);
         Self { log, rest, words, lower_case_words, shows_the_caller: before.is_some(), caller }
     }
 
@@ -108,9 +107,10 @@ impl<'t> Scene<'t> {
         self.caller
     }
 
-    /// The module of the last `from … import` before the error.
-    pub fn module_imported_from(&self) -> Option<&'t str> {
-        Some(FROM_IMPORT.captures_iter(self.log).last()?.get(1)?.as_str())
+    /// The module and the names of the last `from … import` before the error.
+    pub fn last_import(&self) -> Option<(&'t str, Vec<&'t str>)> {
+        let (_, [module, names]) = FROM_IMPORT.captures_iter(self.log).last()?.extract();
+        Some((module, names.split([',', '(']).filter_map(|it| it.split_whitespace().next()).collect()))
     }
 
     /// The name before the dot in `Class.member`, where the text has that.

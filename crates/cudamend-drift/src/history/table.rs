@@ -4,7 +4,7 @@
 //!
 //! | Part | Holds |
 //! |---|---|
-//! | Heading | A line of the releases that were read, oldest first, as `VERSION:DATE:PYTHONS`, where `8-11` is Python 3.8 to 3.11. A line of the top-level modules. The entries of `&` |
+//! | Heading | A line of the releases that were read, oldest first, as `VERSION:DATE:PYTHONS`, where `8-11` is Python 3.8 to 3.11. A line of the top-level modules. The entries of `&` and `%` |
 //! | Callables | A line of classes with those that they derive from, as `Child<Parent`. The entries of `^`, and of classes, functions and top-level modules. A message that names no module is searched for in this part of every table |
 //! | Modules | The entries of all other modules, and of `<` |
 //!
@@ -13,11 +13,12 @@
 //! | Owner | Its words |
 //! |---|---|
 //! | A module | Its names. A submodule's name starts with a dot |
-//! | `:Class` | Its attributes |
+//! | `:Class` | Its attributes. `size<` is one that is not a property without a setter, and `size@` is data that a layer keeps for its own `forward` |
 //! | `:function`, `:Class/method` | The calls that it takes: `size=` is a keyword, `3#` is three arguments by position, and `size!` is a call that falls short of `size`. `size~` is a keyword that it uses itself, where other releases pass it on, and `**` is any keyword |
 //! | `^` | Every class, whether or not it came or went |
 //! | `<` | The names of other packages that these releases use, and later ones do not |
-//! | `&` | The limits on other packages that these releases need, and do not state |
+//! | `&` | The other packages that these releases need, with any limit, and do not state |
+//! | `%` | The limits on the tools that install these releases |
 
 use std::collections::BTreeMap;
 use std::io;
@@ -38,6 +39,7 @@ pub const ANY_KEYWORD: &str = "**";
 pub const CLASSES: &str = "^";
 pub const USES: &str = "<";
 pub const LIMITS: &str = "&";
+pub const TOOLS: &str = "%";
 
 /// `data/packages.toml`.
 #[derive(Deserialize)]
@@ -47,6 +49,8 @@ pub struct Selection {
     pub(super) catalogues: Vec<String>,
     pub(super) popular: Vec<String>,
     pub(super) unread: Vec<String>,
+    pub(super) lazily_loaded: Vec<String>,
+    pub(super) needs: BTreeMap<String, Vec<String>>,
     pub(super) aliases: BTreeMap<String, String>,
 }
 
@@ -153,6 +157,14 @@ pub fn is_private(name: &str) -> bool {
 
 pub fn used_keyword(keyword: &str) -> String {
     format!("{keyword}~")
+}
+
+pub fn assignable(attribute: &str) -> String {
+    format!("{attribute}<")
+}
+
+pub fn layers_state(attribute: &str) -> String {
+    format!("{attribute}@")
 }
 
 /// A call as the table spells it.
@@ -298,7 +310,7 @@ impl<'t> Entry<'t> {
     }
 
     pub fn is_of_a_module(self) -> bool {
-        !self.owner.starts_with(['^', '<', '&', ':'])
+        !self.owner.starts_with(['^', '<', '&', '%', ':'])
     }
 
     /// The class or function, and the method.
@@ -310,6 +322,12 @@ impl<'t> Entry<'t> {
     /// Whether the newest release lacks these words.
     pub fn is_removed(self) -> bool {
         self.releases.last().is_some_and(|last| last + 1 < self.table.releases().len())
+    }
+
+    /// Whether no later release has the class without these words.
+    pub fn went_with_its_class(self) -> bool {
+        let class = self.callable().and_then(|(class, _)| self.table.class(class));
+        class.is_some_and(|class| class.releases.last() == self.releases.last())
     }
 }
 

@@ -8,7 +8,7 @@ mod uses;
 use std::collections::BTreeSet;
 use std::io;
 
-pub use self::outline::Function;
+pub use self::outline::{Function, Outline};
 pub use self::reader::{Definition, Interface, Origin, Outlines, Presence, Reader};
 
 /// Sources by their paths from an entry of `sys.path`, with `/` between folders.
@@ -25,7 +25,7 @@ pub trait Files {
 
 /// The top-level modules that a file imports when it is loaded. A relative import gives an empty name.
 pub fn imports_in(source: &str) -> BTreeSet<String> {
-    outline::Outline::of(source, "", false, false).imports
+    Outline::of(source, "", false, false).imports
 }
 
 #[cfg(test)]

@@ -23,6 +23,13 @@ pub struct Function {
     pub strings: BTreeSet<String>,
 }
 
+impl Function {
+    /// A setter would have taken the property's place among the members.
+    pub fn is_read_only_property(&self) -> bool {
+        self.decorators.iter().any(|decorator| decorator == "property")
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Class {
     /// Dotted, as they are written.

@@ -40,6 +40,8 @@ pub struct Interface {
     pub definition: Definition,
     pub method: Option<String>,
     pub attributes: Vec<String>,
+    /// For a layer, those of the attributes that hold data.
+    pub state: Vec<String>,
     pub signature: Option<Rc<Function>>,
 }
 
@@ -248,14 +250,17 @@ impl<'f> Reader<'f> {
         let (outlines, mut found) = (["py", "pyi"].map(|extension| self.outline(module, extension)), Vec::new());
         for (name, binding) in outlines.iter().flatten().flat_map(|outline| &outline.bound) {
             let definition = Definition { module: module.to_owned(), name: name.clone() };
-            let mut add = |method: Option<&str>, attributes, signature| {
+            let mut add = |method: Option<&str>, (attributes, state), signature| {
                 let (definition, method) = (definition.clone(), method.map(str::to_owned));
-                found.push(Interface { definition, method, attributes, signature });
+                found.push(Interface { definition, method, attributes, state, signature });
             };
             match binding {
-                Binding::Function(function) => add(None, Vec::new(), Some(function.clone())),
+                Binding::Function(function) => add(None, Default::default(), Some(function.clone())),
                 Binding::Class(class) => {
-                    add(None, class.members.keys().chain(&class.fields).cloned().collect(), None);
+                    let is_layer = class.members.contains_key("forward");
+                    let data = class.members.iter().filter(|(_, member)| is_layer && matches!(member, Binding::Other));
+                    let state = data.map(|(name, _)| name.clone()).collect();
+                    add(None, (class.members.keys().chain(&class.fields).cloned().collect(), state), None);
                     if !class.members.contains_key("__init__") && !class.fields.is_empty() {
                         let keyword_only =
                             self.lineage(&definition).into_iter().flat_map(|it| it.1.fields.clone()).collect();
@@ -263,11 +268,11 @@ impl<'f> Reader<'f> {
                             class.fields.iter().filter(|it| !class.members.contains_key(*it)).cloned().collect();
                         let generated =
                             Function { keyword_only, required, takes_any_positional: true, ..Function::default() };
-                        add(Some("__init__"), Vec::new(), Some(Rc::new(generated)));
+                        add(Some("__init__"), Default::default(), Some(Rc::new(generated)));
                     }
                     for (method, member) in &class.members {
                         if let Binding::Function(function) = member {
-                            add(Some(method), Vec::new(), Some(function.clone()));
+                            add(Some(method), Default::default(), Some(function.clone()));
                         }
                     }
                 }
@@ -320,6 +325,16 @@ impl<'f> Reader<'f> {
         let has =
             |(_, class): &(_, Rc<Class>)| class.members.contains_key(name) || class.fields.iter().any(|it| it == name);
         if self.lineage(class).iter().any(has) { Presence::Defined } else { Presence::Absent }
+    }
+
+    /// Whether an attribute of a class's instances can be assigned to.
+    pub fn setter(&self, class: &Definition, name: &str) -> Presence {
+        let lineage = self.lineage(class);
+        match lineage.iter().find_map(|(_, class)| class.members.get(name)) {
+            Some(Binding::Function(function)) if function.is_read_only_property() => Presence::Absent,
+            _ if lineage.is_empty() => Presence::Absent,
+            _ => Presence::Defined,
+        }
     }
 
     /// Whether a function, or with `method` that method of a class, takes a call.

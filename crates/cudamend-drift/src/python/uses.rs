@@ -30,6 +30,18 @@ fn is_chain(expression: &Expr) -> bool {
     parts.last().is_some_and(Expr::is_name_expr)
 }
 
+/// Hugging Face's packages guard most of themselves with a test for torch or transformers, which their users have.
+fn is_passed_test(test: &Expr) -> bool {
+    match test {
+        Expr::BoolOp(all) if all.op.is_and() => all.values.iter().all(is_passed_test),
+        _ => matches!(dotted(test).as_deref(), Some("is_torch_available" | "is_transformers_available")),
+    }
+}
+
+fn is_failed_test(test: &Expr) -> bool {
+    test.as_unary_op_expr().is_some_and(|it| it.op.is_not() && is_passed_test(&it.operand))
+}
+
 impl Collector<'_> {
     /// The absolute path of a chain that starts with an imported name.
     fn imported(&self, chain: &Expr) -> Option<String> {
@@ -51,6 +63,10 @@ impl Collector<'_> {
 impl Visitor<'_> for Collector<'_> {
     fn visit_stmt(&mut self, statement: &Stmt) {
         match statement {
+            Stmt::If(it) if is_passed_test(&it.test) => self.visit_body(&it.body),
+            Stmt::Try(it) if it.body.first().and_then(Stmt::as_if_stmt).is_some_and(|it| is_failed_test(&it.test)) => {
+                self.visit_body(&it.orelse);
+            }
             Stmt::Try(_) => {}
             // At the top of a module, a condition is nearly always a test of what is installed.
             Stmt::If(_) if !self.is_in_function => {}

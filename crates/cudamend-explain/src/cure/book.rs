@@ -14,7 +14,9 @@ const OVERRIDING: &str = include_str!("../../cures/situations.toml");
 const GENERAL: &[&str] = &[
     include_str!("../../cures/driver.toml"),
     include_str!("../../cures/libraries.toml"),
+    include_str!("../../cures/changes/transformers.toml"),
     include_str!("../../cures/changes/models.toml"),
+    include_str!("../../cures/changes/torch.toml"),
     include_str!("../../cures/changes/frameworks.toml"),
     include_str!("../../cures/changes/arrays.toml"),
     include_str!("../../cures/changes/platform.toml"),

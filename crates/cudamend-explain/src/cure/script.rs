@@ -6,7 +6,7 @@ use cudamend_core::install::Install;
 use cudamend_core::shell::Shell;
 use cudamend_core::{LibraryName, Os, cuda, distinct, listed};
 use cudamend_diagnosis::action::{Action, PackageChange};
-use cudamend_drift::{history, is_installed_with};
+use cudamend_drift::{Version, has_gpu_builds, history};
 use cudamend_inventory::facts::Project;
 use cudamend_plan::{CondaTarget, InstallTool, Program, Switch};
 
@@ -20,6 +20,10 @@ use crate::wording::{Known, is_plain};
 const HERE: &str = "@here";
 /// Where wheels go that must not touch the environment.
 const SIDE_FOLDER: &str = "cuda-libs";
+
+/// Earlier releases of jaxlib have been taken off the package index. Source: JAX's guide to installation.
+const FIRST_JAXLIB_ON_THE_INDEX: [u64; 3] = [0, 4, 13];
+const JAXLIB_ARCHIVE: &str = "https://storage.googleapis.com/jax-releases/jax_releases.html";
 
 pub struct Script<'a> {
     situation: &'a Situation,
@@ -102,10 +106,7 @@ impl<'a> Script<'a> {
         match verb {
             "" => {}
             "install" => self.install(&distinct(filled()?)),
-            "release" => {
-                let requirements = self.with_limits(&filled()?)?;
-                self.install(&requirements);
-            }
+            "release" => self.release(&filled()?)?,
             "anew" => self.anew(&filled()?)?,
             "uninstall" => {
                 self.installer_line(self.tool.uninstall(&filled()?.join(" ").split(' ').collect::<Vec<_>>()))
@@ -191,17 +192,59 @@ impl<'a> Script<'a> {
         Some(())
     }
 
-    /// A package and its version, with the limits that this release needs and does not state.
+    /// One release, after the tools that it needs where today's cannot install it.
+    fn release(&mut self, words: &[String]) -> Option<()> {
+        let mut arguments = self.with_limits(words)?;
+        let mut tools = history::tools(&words[0], &words[1].parse().ok()?);
+        // A project's manager builds in an environment of its own, which no line of ours reaches.
+        if self.situation.project.is_some() {
+            tools.retain(|tool| !tool.starts_with("pip<"));
+            if !tools.is_empty() {
+                self.notes.push(format!("That release builds only with {}.", listed(tools.drain(..))));
+            }
+        }
+        let has = |name: &str| tools.iter().any(|tool| tool.starts_with(name));
+        let (needs_pip, is_built) = (has("pip<"), has("setuptools"));
+        // uv mends a loose requirement in a wheel, but not in what a build gives.
+        if is_built || (needs_pip && !self.situation.uses_uv) {
+            self.installer_line(self.tool.install(&[], &tools));
+        }
+        if is_built {
+            arguments.insert(0, "--no-build-isolation".to_owned());
+            self.tool.program = if needs_pip { Program::Pip } else { self.tool.program };
+        }
+        let is_archived = |it: &str| it.parse().is_ok_and(|it: Version| it < Version::new(FIRST_JAXLIB_ON_THE_INDEX));
+        if arguments.iter().filter_map(|it| it.strip_prefix("jaxlib<=")).any(is_archived) {
+            arguments.extend(["-f", JAXLIB_ARCHIVE].map(str::to_owned));
+        }
+        self.install(&arguments);
+        Some(())
+    }
+
+    /// A package and its version, with the limits that this release needs and does not state, and any further words.
     fn with_limits(&mut self, words: &[String]) -> Option<Vec<String>> {
-        let [package, version] = words else { return None };
-        let is_installed = |limit: &&str| is_installed_with(package, limit.split('<').next().unwrap_or_default());
-        let (limits, of_frameworks): (Vec<_>, Vec<_>) =
-            history::limits(package, &version.parse().ok()?).into_iter().partition(is_installed);
-        if !of_frameworks.is_empty() {
-            let needed = listed(of_frameworks);
+        let [package, version, more @ ..] = words else { return None };
+        let limits = history::limits(package, &version.parse().ok()?).into_iter();
+        let (mut by_hand, mut limits): (Vec<_>, Vec<_>) = limits.partition(|(limited, _)| has_gpu_builds(limited));
+        by_hand.retain(|(_, range)| !range.is_empty());
+        let spelled = |(limited, range): (&str, &str)| format!("{limited}{range}");
+        if !by_hand.is_empty() {
+            let needed = listed(by_hand.into_iter().map(spelled));
             self.notes.push(format!("That release also needs {needed}. If yours is newer, `cudamend install` gets a build of that for your GPU, where there is one."));
         }
-        Some([format!("{package}=={version}")].into_iter().chain(limits.into_iter().map(str::to_owned)).collect())
+        let up_to_itself = format!("<={version}");
+        let jax = limits.iter().copied().chain([(package.as_str(), &*up_to_itself)]).find(|(name, _)| *name == "jax");
+        if let Some((_, range)) = jax {
+            limits.push(("jaxlib", range));
+            self.notes.push("For the GPU, give jax the extra that you installed it with, such as [cuda12].".to_owned());
+        }
+        Some(
+            [format!("{package}=={version}")]
+                .into_iter()
+                .chain(limits.into_iter().map(spelled))
+                .chain(more.to_vec())
+                .collect(),
+        )
     }
 
     /// A word in which `@(module)` stands for the version of that module, which the shell is to ask Python for.

@@ -104,7 +104,9 @@ impl Choice {
 
         let (first, last) = (run.releases.first()?, run.releases.last()?);
         let is_too_old = run.after.is_none() || installed.as_ref().is_some_and(|own| *own < first.version);
-        let under = |python| nearest(&run, is_too_old, missing, python);
+        let mut completing = run.clone();
+        completing.releases.retain(|release| history.is_completed_by(release));
+        let under = |python| [&completing, &run].into_iter().find_map(|run| nearest(run, is_too_old, missing, python));
         let release = under(python.map(Version::minor));
         let other_python = python.filter(|_| release.is_none()).map(|own| match *last.pythons.end() {
             newest if own.minor() > newest => newest,

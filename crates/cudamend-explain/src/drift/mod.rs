@@ -42,7 +42,7 @@ pub fn look_up(signature: &Signature, hit: &Hit, python: Option<&Version>) -> Op
     let missing = || Missing::in_report(hit.values.get("message")?);
     match signature.kind()? {
         STATED_RANGE => stated(hit.values.get("other")?),
-        STATED_REMOVAL => removed(hit.values.get("other")?, hit.values.get("gone")?, python),
+        STATED_REMOVAL => removed(hit, python),
         TAKEN_NAME => taken(hit.values.get("model_type")?, python),
         UNTABLED_PACKAGE => untabled(&missing()?),
         ABSENT_PACKAGE => absent(&missing()?.path()?),
@@ -57,8 +57,11 @@ fn stated(name: &str) -> Option<Facts> {
     (!follows_the_gpu(&package)).then(|| facts([("drifted", Some(package))]))
 }
 
-fn removed(name: &str, version: &str, python: Option<&Version>) -> Option<Facts> {
-    let history = history::before_version(&normalised(name), &version.parse().ok()?)?;
+/// A message that names no package speaks of the one that raised it.
+fn removed(hit: &Hit, python: Option<&Version>) -> Option<Facts> {
+    let named = hit.values.get("other").map(|name| normalised(name)).filter(|name| name != "version");
+    let raiser = || history::raiser(hit.excerpt.text.get(..hit.excerpt.end_of_failure)?).map(str::to_owned);
+    let history = history::before_version(&named.or_else(raiser)?, &hit.values.get("gone")?.parse().ok()?)?;
     Some(facts_of(&history, &Choice::among(&history, None, "", python)?))
 }
 
@@ -132,6 +135,8 @@ fn account(missing: &Missing, history: &History, choice: &Choice) -> String {
 
 /// What the cures need to name a release.
 fn facts_of(history: &History, choice: &Choice) -> Facts {
+    let next = choice.run.after.as_ref().zip(choice.release.as_ref());
+    let ends_major = next.is_some_and(|(after, chosen)| after.release().first() != chosen.version.release().first());
     facts([
         ("drifted", Some(history.package().to_owned())),
         ("drifted_version", choice.installed.as_ref().map(ToString::to_string)),
@@ -140,6 +145,7 @@ fn facts_of(history: &History, choice: &Choice) -> Facts {
         ("first", choice.run.before.as_ref().map(|_| choice.first().version.to_string())),
         ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
         ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
+        ("ends_major", ends_major.then(String::new)),
         ("other_python", choice.elsewhere.as_ref().map(|(minor, _)| format!("3.{minor}"))),
         ("other_release", choice.elsewhere.as_ref().map(|(_, release)| release.version.to_string())),
     ])

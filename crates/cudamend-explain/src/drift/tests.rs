@@ -54,12 +54,31 @@ fn a_release_comes_with_the_limits_that_it_does_not_state() {
     assert_ways(&[
         ("No module named 'diffusers.models.unet_2d_blocks'", "\"huggingface-hub<=0.25.2\""),
         ("cannot import name 'PositionNet' from 'diffusers.models.embeddings'", "0.25.1 \"transformers<=4."),
-        ("cannot import name 'transport' from 'ott.tools'", "==0.3.1` (That release also needs jax<=0.4."),
+        ("cannot import name 'transport' from 'ott.tools'", "\"scipy<1.13\" \"jaxlib<=0.4."),
         ("'DynamicCache' object has no attribute 'seen_tokens'", "transformers==4.53.3 \"kernels<="),
         ("No module named 'pytorch_lightning.utilities.distributed'", "==1.9.5 \"setuptools<=81"),
         ("/v/lib/python3.11/a.py\n'Graph' object has no attribute 'node'\nnetworkx", "with Python 3.8"),
         ("'DataFrame' object has no attribute 'append'", "pandas==1.5.3 \"numpy<=1.26.4\""),
+        ("cannot import name 'cached_download' from 'huggingface_hub'", "==0.25.2 transformers`"),
+        ("'Chatbot' object has no attribute 'style'", "gradio==3.50.2 \"starlette<1\" fastapi"),
+        (
+            "uv pip install gym\ncannot import name 'rendering' from 'gym.envs.classic_control'",
+            "python -m pip install --no-build",
+        ),
+        ("state['args'].task = 1\nAttributeError: 'NoneType' object has no attribute 'task'", "\"pip<24.1\"`, then"),
+        ("cannot import name 'index_add' from 'jax.ops'", "-f https://storage.googleapis.com/jax-releases/"),
+        ("cannot import name 'write_vtt' from 'whisper.utils'", "\"setuptools<=81.0.0\" wheel`, then"),
+        ("cannot import name 'rendering' from 'gym.envs.classic_control'", "--no-build-isolation gym==0.21.0"),
         ("module 'keras.utils.generic_utils' has no attribute 'get_custom_objects'", "\"tensorflow<=2."),
+    ]);
+}
+
+#[test]
+fn a_package_with_builds_for_the_gpu_is_not_left_to_the_installer() {
+    assert_ways(&[
+        ("cannot import name 'inference_segmentor' from 'mmseg.apis'", "mmsegmentation==0.30.0`, then"),
+        ("cannot import name 'inference_segmentor' from 'mmseg.apis'", "cudamend install mmcv-full==1.7.2"),
+        ("cannot import name 'init_pose_model' from 'mmpose.apis'", "cudamend install mmcv-full==1.7.0"),
     ]);
 }
 
@@ -71,6 +90,16 @@ fn a_new_name_takes_the_first_series_that_has_it() {
             "from transformers import Blip2Processor\nImportError: cannot import name 'Blip2Processor'",
             "transformers==4.27.",
         ),
+    ]);
+}
+
+#[test]
+fn a_release_has_all_that_the_failing_line_imports() {
+    let error = "ModuleNotFoundError: No module named 'timm.models.beit'";
+    assert_ways(&[
+        (error, "timm==0.5."),
+        (&format!("from timm.models.beit import Beit, gen_relative_position_index as index\n{error}"), "timm==0.6."),
+        (&format!("from timm.layers import Mlp\nimport timm.models.beit\n{error}"), "timm==0.5."),
     ]);
 }
 
@@ -201,6 +230,11 @@ fn a_rare_name_needs_no_other_evidence() {
 fn a_message_that_names_the_release_of_a_removal_gets_the_one_before() {
     assert_ways(&[
         ("NotImplementedError: `interp2d` has been removed in SciPy 1.14.0.", "scipy==1.13."),
+        ("AttributeError: The vocab attribute was removed from KeyedVector in Gensim 4.0.0.", "gensim==3.8."),
+        (
+            "File \"/v/site-packages/timm/a.py\", line 1\nValueError: this option was removed in version 0.9",
+            "timm==0.6.",
+        ),
         ("ValueError: this option was removed in version 2.0", ""),
         ("FutureWarning: `interp2d` will be removed in SciPy 1.14.0.", ""),
     ]);
@@ -232,6 +266,21 @@ fn a_package_without_a_table_gets_a_line_that_searches_its_releases() {
             "cannot import name 'a' from 'rare.thing' (/torch/v/lib/python3.11/site-packages/rare/thing.py)",
             "-- /torch/v/bin/python -c 'from rare.thing import a'",
         ),
+    ]);
+}
+
+#[test]
+fn a_class_of_the_standard_library_is_no_packages() {
+    assert_ways(&[("AttributeError: 'datetime.datetime' object has no attribute 'to_pydatetime'", "")]);
+}
+
+#[test]
+fn of_several_classes_with_a_keyword_the_one_that_programs_use_is_meant() {
+    let error = |keyword: &str| format!("TypeError: __init__() got an unexpected keyword argument '{keyword}'");
+    assert_ways(&[
+        (&error("progress_bar_refresh_rate"), "pytorch-lightning==1.6."),
+        (&error("checkpoint_callback"), "pytorch-lightning==1.6."),
+        (&error("distributed_backend"), "pytorch-lightning==1.4."),
     ]);
 }
 
@@ -306,4 +355,39 @@ fn a_release_for_another_python_comes_with_its_environment() {
     let lines = "`cudamend install --project . --python-version 3.8`, then \
         `cudamend install --python .venv --allow-version-change diffusers==0.22.";
     assert_ways(&[(log, lines)]);
+}
+
+#[test]
+fn a_method_of_the_program_gets_the_release_that_passed_what_it_requires() {
+    assert_ways(&[
+        (
+            "File \"/v/site-packages/huggingface_hub/hub_mixin.py\", line 5, in from_pretrained\n\
+             TypeError: Own._from_pretrained() missing 2 required keyword-only arguments: 'proxies' and 'resume_download'",
+            "huggingface-hub==0.36.",
+        ),
+        ("TypeError: _own_get_batch_samples() takes 3 positional arguments but 4 were given", "transformers==4.49."),
+        ("GRPOTrainer._get_train_sampler() takes 1 positional argument but 2 were given", "transformers==4.51."),
+        ("TranscriptionOptions.__new__() missing 1 required positional argument: 'hotwords'", "faster-whisper==1.0.1"),
+    ]);
+}
+
+#[test]
+fn an_attribute_may_become_read_only_or_be_needed_by_a_parent() {
+    assert_ways(&[
+        ("AttributeError: property 'mode' of 'JpegImageFile' object has no setter", "pillow==10.0."),
+        ("AttributeError: property 'mode' of 'Image' object has no setter", "pillow==10.0."),
+        ("AttributeError: property 'size' of 'OwnThing' object has no setter", ""),
+        ("AttributeError: 'LlamaOwnModel' object has no attribute 'rotary_emb'", "transformers==4.42."),
+    ]);
+}
+
+#[test]
+fn a_message_that_was_retyped_or_cut_is_read_too() {
+    assert_ways(&[
+        ("ImportError: cannot import name 'HybridCache'...", "transformers==4."),
+        ("cannot import name cached_download from huggingface_hub", "huggingface-hub=="),
+        ("OwnTokenizer has no attribute encode_plus", "transformers==4."),
+        ("DataFrame' object has no attribute 'append", "pandas==1."),
+        ("AttributeError: DataFrame object has no attribute append", "pandas==1."),
+    ]);
 }

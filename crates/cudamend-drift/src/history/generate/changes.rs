@@ -6,7 +6,8 @@ use super::prominence::Prominence;
 use super::sightings::{Owner, Sightings};
 use crate::Misfit;
 use crate::history::table::{
-    ANY_KEYWORD, CLASSES, LEAST_HEIRS, Releases, callable, is_private, line, spelled, used_keyword,
+    ANY_KEYWORD, CLASSES, LEAST_HEIRS, Releases, assignable, callable, is_private, layers_state, line, spelled,
+    used_keyword,
 };
 use crate::history::vocabulary::word_count;
 
@@ -29,6 +30,7 @@ const PLAIN_PARENTS: [&str; 12] = [
 /// Which changes of a class or a function are listed. Much is added that no program misses.
 enum Interest {
     None,
+    /// It has gone, if only for a while.
     Removal,
     Any,
 }
@@ -46,14 +48,15 @@ impl Sightings {
         let (name, method) = callable.split_once('/').unwrap_or((callable, ""));
         let is_hidden = is_private(method) || is_private(word);
         let is_main_call = ["", "__init__", "__call__", "forward"].contains(&method);
+        let is_catalogued = !self.uncatalogued.contains(name);
         match self.offered.get(name) {
+            // Programs call a model's layers one by one.
+            _ if is_catalogued && method == "forward" && word.ends_with(['=', '!']) => Interest::Removal,
             // Packages call each other's inner functions, and a long name tells whose one is.
             None if method.is_empty() && word.ends_with('=') && word_count(name) > 2 => Interest::Any,
             None => Interest::None,
-            Some(_) if !self.uncatalogued.contains(name) && (is_hidden || word.ends_with(['#', '!', '~'])) => {
-                Interest::None
-            }
-            Some(_) if !self.uncatalogued.contains(name) => Interest::Removal,
+            Some(_) if is_catalogued && (is_hidden || word.ends_with(['#', '!', '~', '<', '@'])) => Interest::None,
+            Some(_) if is_catalogued => Interest::Removal,
             // Programs derive from these, and override the private parts too.
             Some(Prominence::Top) => Interest::Any,
             Some(Prominence::Front) if bases.contains(name) => Interest::Any,
@@ -85,7 +88,7 @@ impl Sightings {
     }
 
     /// Each word of an owner, with the releases that have it.
-    fn words_of(&self, owner: &Owner) -> BTreeMap<String, Releases> {
+    fn words_of(&self, owner: &Owner, is_base: bool) -> BTreeMap<String, Releases> {
         let own = owner.words.iter().map(|(word, releases)| (word.clone(), *releases));
         let omitted = owner.required.iter().map(|(parameter, (_, requiring))| {
             (spelled(&Misfit::Omitted(parameter.clone())), Releases(owner.releases.0 & !requiring.0))
@@ -96,7 +99,14 @@ impl Sightings {
         };
         let used = owner.used.iter().filter(is_passed_on).map(|(keyword, using)| (used_keyword(keyword), *using));
         let inherited = self.inherited(owner).into_iter().map(|(word, releases)| (word.to_owned(), releases));
-        own.chain(omitted).chain(used).chain(inherited).collect()
+        // A property that is new to a class stands in the way of its heirs only. Most classes have none.
+        let is_in_the_way =
+            |(name, read_only): &(&String, &Releases)| is_base || owner.words.get(*name) != Some(read_only);
+        let settable = owner.read_only.iter().filter(is_in_the_way);
+        let settable = settable.map(|(name, read_only)| (assignable(name), Releases(owner.releases.0 & !read_only.0)));
+        let state = owner.state.iter().filter_map(|name| Some((layers_state(name), *owner.words.get(name)?)));
+        let added_state = state.filter(|(_, has)| has.last() == owner.releases.last());
+        own.chain(omitted).chain(used).chain(inherited).chain(settable).chain(added_state).collect()
     }
 
     /// Whether a keyword came with the first `__init__` of a class that was there before.
@@ -130,10 +140,12 @@ impl Sightings {
         let bases = self.bases();
         let mut changes = BTreeMap::<_, BTreeSet<_>>::new();
         for (name, owner) in &self.owners {
-            for (word, has) in self.words_of(owner) {
+            for (word, has) in self.words_of(owner, name.strip_prefix(':').is_some_and(|it| bases.contains(it))) {
                 let is_listed = match name.strip_prefix(':').map(|it| self.interest_in(it, &word, &bases)) {
                     Some(Interest::None) => false,
-                    Some(Interest::Removal) => has.last() < owner.releases.last(),
+                    Some(Interest::Removal) => {
+                        has.last() < owner.releases.last() || has.0 << 1 & !has.0 & owner.releases.0 != 0
+                    }
                     Some(Interest::Any) => has != owner.releases || self.came_with_constructor(name, owner, &word, has),
                     None => is_change_of_module(owner, &word, has),
                 };

@@ -1,5 +1,5 @@
-//! What one package's releases need of the others: the limits that their metadata does not state, the Pythons under which
-//! they can be installed and imported, and the removed names that they used.
+//! What one package's releases need of the others: their limits, the Pythons under which they can be installed and
+//! imported, and the removed names that they used.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
@@ -7,36 +7,30 @@ use cudamend_core::requirement::{markers, range_of};
 use cudamend_core::{Version, enclosing};
 use pep508_rs::Requirement;
 
+use super::limits::{LAST_PYTHON_OF_LOOSE_BUILDS, Limits};
 use super::{PLATFORM, PYTHONS, Survey, SurveyedRelease};
 use crate::history::KnownRelease;
-use crate::history::table::{LIMITS, Releases, SELECTION, TABLES, Table, USES, line};
-use crate::known::{follows_the_gpu, is_installed_with, last_python_with};
+use crate::history::table::{LIMITS, Releases, TABLES, TOOLS, Table, USES, line};
+use crate::known::{is_of_torch, last_python_with};
 
 /// A package that still imports a name this many days after it seems to have gone shows that it has not.
-const DAYS_TO_NOTICE: i32 = 120;
+pub(super) const DAYS_TO_NOTICE: i32 = 120;
 
 /// How many packages must have stopped using a name to outweigh each one that still imports it.
 const STOPPED_PER_BROKEN: usize = 3;
 
-/// A package that uses this many names of an optional dependency is seldom installed without it.
-const NAMES_OF_A_PARTNER: usize = 12;
-
 /// The last release of a package that has a name.
 #[derive(Clone, Copy)]
-struct Removal<'t> {
-    package: &'t str,
-    last: usize,
+pub(super) struct Removal<'t> {
+    pub package: &'t str,
+    pub last: usize,
 }
 
-/// The last release that may be installed of each package, as an index.
-type Limits<'t> = BTreeMap<&'t str, usize>;
-
-struct World<'t> {
-    releases: HashMap<&'t str, &'t [KnownRelease]>,
+pub(super) struct World<'t> {
+    pub releases: HashMap<&'t str, &'t [KnownRelease]>,
     /// By the dotted path.
     removals: HashMap<String, Removal<'t>>,
-    /// Those of the most used packages, apart from the frameworks.
-    partners: Vec<&'t Survey>,
+    pub surveys: BTreeMap<&'t str, &'t Survey>,
 }
 
 fn heading(releases: impl Iterator<Item = KnownRelease>, survey: &Survey) -> String {
@@ -59,17 +53,16 @@ impl<'t> World<'t> {
             }
         }
         let releases = tables.iter().map(|table| (table.package.as_str(), table.releases())).collect();
-        let is_partner = |it: &&Survey| SELECTION.is_among_most_used(&it.package) && !follows_the_gpu(&it.package);
-        Self { releases, removals, partners: surveys.iter().filter(is_partner).collect() }
+        Self { releases, removals, surveys: surveys.iter().map(|it| (it.package.as_str(), it)).collect() }
     }
 
     /// The start of a dotted path that went first.
-    fn removal<'p>(&self, path: &'p str) -> Option<(&'p str, Removal<'t>)> {
+    pub fn removal<'p>(&self, path: &'p str) -> Option<(&'p str, Removal<'t>)> {
         let removals = enclosing(path).filter_map(|start| Some((start, *self.removals.get(start)?)));
         removals.min_by_key(|(_, removal)| removal.last)
     }
 
-    fn days_since(&self, removal: Removal, release: &KnownRelease) -> i32 {
+    pub fn days_since(&self, removal: Removal, release: &KnownRelease) -> i32 {
         self.releases[removal.package].get(removal.last + 1).map_or(0, |gone| (release.date - gone.date).get_days())
     }
 
@@ -103,7 +96,7 @@ impl<'t> World<'t> {
         }
     }
 
-    fn allows_newer(&self, release: &SurveyedRelease, removal: Removal) -> bool {
+    pub fn allows_newer(&self, release: &SurveyedRelease, removal: Removal) -> bool {
         let own =
             requirements(release, *release.known.pythons.start()).filter(|it| it.name.as_ref() == removal.package);
         let ranges: Vec<_> = own.map(range_of).collect();
@@ -111,98 +104,23 @@ impl<'t> World<'t> {
         newer.iter().any(|newer| ranges.iter().all(|range| range.contains(&newer.version)))
     }
 
-    /// What the newest release requires stays installed when the package goes back. A release for which that is only an
-    /// extra uses it all the same, and fails on one that is newer than the extra allows.
-    fn leftovers(&self, survey: &Survey, release: &SurveyedRelease) -> impl Iterator<Item = (&'t str, usize)> {
-        let required = |it: &SurveyedRelease| {
-            BTreeSet::from_iter(requirements(it, *PYTHONS.end()).map(|requirement| requirement.name.to_string()))
-        };
-        let left = &survey.releases.last().map(required).unwrap_or_default() - &required(release);
-        left.into_iter().filter(|name| !follows_the_gpu(name)).filter_map(|name| {
-            let (package, all) = self.releases.get_key_value(name.as_str())?;
-            let ranges: Vec<_> =
-                release.requirements.iter().filter(|it| it.name.as_ref() == name).map(range_of).collect();
-            let last = all.iter().rposition(|it| ranges.iter().any(|range| range.contains(&it.version)))?;
-            (last + 1 < all.len()).then_some((*package, last))
-        })
-    }
-
-    /// An installer does not look at a package that a release uses and does not require. Where the limits would break
-    /// that package's newest release, it must go back too.
-    fn partners_within(&self, survey: &Survey, number: usize, limits: &Limits) -> Limits<'t> {
-        let admits = |release: &SurveyedRelease| {
-            requirements(release, *PYTHONS.end()).all(|requirement| {
-                let (name, range) = (requirement.name.as_ref(), range_of(requirement));
-                // Nearly everything requires NumPy, and runs on an older one than it asks for.
-                let last = limits.get(name).filter(|_| name != "numpy" && !follows_the_gpu(name));
-                last.is_none_or(|last| self.releases[name][..=*last].iter().any(|it| range.contains(&it.version)))
-            })
-        };
-        let is_used = |partner: &&&Survey| {
-            let paths = partner.top_modules.iter().flat_map(|top| survey.uses_of(top));
-            let names = paths.filter(|(path, users)| users.contains(number) && !path.ends_with(['=', '#']));
-            let is_required =
-                requirements(&survey.releases[number], *PYTHONS.end()).any(|it| it.name.as_ref() == partner.package);
-            !is_required && names.count() >= NAMES_OF_A_PARTNER
-        };
-        let broken = self.partners.iter().filter(|it| it.releases.last().is_some_and(|newest| !admits(newest)));
-        broken
-            .filter(is_used)
-            .filter_map(|it| Some((it.package.as_str(), it.releases.iter().rposition(admits)?)))
-            .collect()
-    }
-
-    /// For each package that would break a release's import, the last of its releases that does not.
-    fn limits(&self, survey: &Survey, number: usize) -> Limits<'t> {
-        let release = &survey.releases[number];
-        let of_names = release.imports.iter().filter_map(|path| Some(self.removal(path)?.1));
-        let of_names = of_names.filter(|removal| self.days_since(*removal, &release.known) <= DAYS_TO_NOTICE);
-        // An extension that was compiled against one major version of NumPy does not load under the next.
-        let of_numpy = self.releases.get_key_value("numpy").and_then(|(package, all)| {
-            let is_used = release.is_compiled && release.requirements.iter().any(|it| it.name.as_ref() == *package);
-            let major = |it: &KnownRelease| it.version.release()[0];
-            let next = all.iter().position(|it| major(it) > major(&all[0])).filter(|_| is_used)?;
-            let removal = Removal { package, last: next - 1 };
-            (self.days_since(removal, &release.known) < -DAYS_TO_NOTICE).then_some(removal)
-        });
-        // Keras 2 runs on the TensorFlow of its own time, and does not declare it. From 2.6 on, the two share a number.
-        let needs_tensorflow = survey.package == "keras" && release.known.version.release()[0] == 2;
-        let of_keras =
-            self.releases.get_key_value("tensorflow").filter(|_| needs_tensorflow).and_then(|(package, all)| {
-                let series = |it: &KnownRelease| it.version.release().get(..2).map(<[u64]>::to_vec);
-                let is_of_its_time = |it: &KnownRelease| match series(&release.known) >= Some(vec![2, 6]) {
-                    true => series(it) == series(&release.known),
-                    false => (it.date - release.known.date).get_days() < DAYS_TO_NOTICE / 2,
-                };
-                Some((*package, all.iter().rposition(is_of_its_time)?))
-            });
-        let mut limits = BTreeMap::from_iter(self.leftovers(survey, release).chain(of_keras));
-        let lower = |limits: &mut Limits<'t>, package, last: usize| {
-            limits.entry(package).and_modify(|own| *own = last.min(*own)).or_insert(last);
-        };
-        let is_settled = |package: &str| survey.package == "keras" && package == "tensorflow";
-        for removal in of_names.chain(of_numpy).filter(|it| !is_settled(it.package) && self.allows_newer(release, *it))
-        {
-            lower(&mut limits, removal.package, removal.last);
-        }
-        for (package, last) in self.partners_within(survey, number, &limits) {
-            lower(&mut limits, package, last);
-        }
-        limits
-    }
-
     /// Whether each package that a release keeps back has a wheel for a Python.
-    fn has_wheels(&self, survey: &Survey, release: &SurveyedRelease, limits: &Limits, python: u32) -> bool {
+    fn has_wheels(&self, release: &SurveyedRelease, limits: &Limits, python: u32) -> bool {
         let runs = |it: &KnownRelease| it.pythons.contains(&python);
         let is_met = |requirement: &Requirement| {
             let Some(all) = self.releases.get(requirement.name.as_ref()) else { return true };
             let range = range_of(requirement);
-            // Not every patch release is known, so a range that holds no known one says nothing.
-            let allowed: Vec<_> = all.iter().filter(|it| range.contains(&it.version)).collect();
+            let mut allowed: Vec<_> = all.iter().filter(|it| range.contains(&it.version)).collect();
+            // Not every patch release is known. The next known one of its series stands for it.
+            if let ([], [pin]) = (&allowed[..], &range[..]) {
+                let is_of_series =
+                    |it: &&KnownRelease| it.version.release().get(..2) == pin.version().release().get(..2);
+                allowed.extend(all.iter().filter(is_of_series).find(|it| it.version >= *pin.version()));
+            }
             allowed.iter().all(|it| *it.pythons.start() > python) || allowed.into_iter().any(runs)
         };
         let is_usable = |(package, last): (&&str, &usize)| *self.releases[package][*last].pythons.end() >= python;
-        let mut installed = limits.iter().filter(|(package, _)| is_installed_with(&survey.package, package));
+        let mut installed = limits.iter().filter(|(package, _)| !is_of_torch(package));
         requirements(release, python).all(is_met) && installed.all(is_usable)
     }
 
@@ -214,11 +132,17 @@ impl<'t> World<'t> {
                 let limit = format!("{package}<={}", self.releases[package][*last].version);
                 words.entry((LIMITS, limit)).or_default().insert(number);
             }
-            let newest = PYTHONS
-                .into_iter()
-                .rfind(|python| own.contains(python) && self.has_wheels(survey, release, &limits, *python));
+            for package in self.unrequired(survey, number, &limits) {
+                words.entry((LIMITS, package.to_owned())).or_default().insert(number);
+            }
+            for tool in self.tools(release, &limits) {
+                words.entry((TOOLS, tool)).or_default().insert(number);
+            }
+            let of_build = release.is_built_loosely().then_some(LAST_PYTHON_OF_LOOSE_BUILDS);
+            let newest =
+                PYTHONS.into_iter().rfind(|python| own.contains(python) && self.has_wheels(release, &limits, *python));
             let of_imports = release.imports.iter().flat_map(|path| enclosing(path)).filter_map(last_python_with);
-            let bounds = of_imports.chain(newest.filter(|newest| newest < PYTHONS.end()));
+            let bounds = of_imports.chain(of_build).chain(newest.filter(|newest| newest < PYTHONS.end()));
             let last = bounds.filter(|bound| bound >= own.start()).fold(*own.end(), u32::min);
             releases.push(KnownRelease { pythons: *own.start()..=last, ..release.known.clone() });
         }
@@ -230,7 +154,7 @@ impl<'t> World<'t> {
         }
         let mut lines = BTreeMap::<_, BTreeSet<_>>::new();
         for ((owner, word), has) in &words {
-            if *owner == LIMITS || has.last() < releases.len().checked_sub(1) {
+            if *owner != USES || has.last() < releases.len().checked_sub(1) {
                 lines.entry((*owner, *has)).or_default().insert(word.as_str());
             }
         }
@@ -240,12 +164,15 @@ impl<'t> World<'t> {
                 .collect::<String>()
         };
         let (heading, [callables, modules]) = (heading(releases.into_iter(), survey), survey.changes.clone());
-        Table::new(&survey.package, [heading + &lines_of(LIMITS), callables, modules + &lines_of(USES)])
+        Table::new(
+            &survey.package,
+            [heading + &lines_of(LIMITS) + &lines_of(TOOLS), callables, modules + &lines_of(USES)],
+        )
     }
 }
 
 /// What a release requires under a Python, without its extras.
-fn requirements(release: &SurveyedRelease, python: u32) -> impl Iterator<Item = &Requirement> {
+pub(super) fn requirements(release: &SurveyedRelease, python: u32) -> impl Iterator<Item = &Requirement> {
     let markers = markers(PLATFORM, &Version::new(&[3, python, 99]));
     release
         .requirements

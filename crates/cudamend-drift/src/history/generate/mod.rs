@@ -2,6 +2,7 @@
 //! others.
 
 mod changes;
+mod limits;
 mod link;
 mod prominence;
 mod sample;
@@ -22,7 +23,7 @@ use self::sources::Sources;
 use super::table::Releases;
 pub use super::table::{SELECTION, TABLES, Table};
 use super::{KnownRelease, vocabulary};
-use crate::python::{Outlines, Reader};
+use crate::python::{Outline, Outlines, Reader};
 
 const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
 /// The minor versions of Python 3 that are asked about. A release that runs on the last counts as running on all later.
@@ -34,6 +35,9 @@ struct SurveyedRelease {
     is_compiled: bool,
     /// What an import of the package takes from other packages.
     imports: BTreeSet<String>,
+    has_loose_requirement: bool,
+    /// What its `setup.py` imports, for a release that has no wheel.
+    build_imports: Option<BTreeSet<String>>,
 }
 
 /// What one package's releases show.
@@ -51,9 +55,10 @@ pub struct Survey {
     newest_modules: BTreeSet<String>,
 }
 
-/// The modules that are loaded with a package's top-level ones.
-fn loaded_with<'m>(reader: &Reader, modules: &BTreeSet<&'m str>) -> BTreeSet<&'m str> {
-    let mut pending: Vec<_> = modules.iter().copied().filter(|module| !module.contains('.')).collect();
+/// The modules that are loaded with a package's top-level ones, and with `more`.
+fn loaded_with<'m>(reader: &Reader, modules: &BTreeSet<&'m str>, more: &[String]) -> BTreeSet<&'m str> {
+    let is_start = |module: &&str| !module.contains('.') || more.iter().any(|it| it == module);
+    let mut pending: Vec<_> = modules.iter().copied().filter(is_start).collect();
     let mut loaded = BTreeSet::from_iter(pending.clone());
     while let Some(module) = pending.pop() {
         for path in reader.source_outline(module).iter().flat_map(|outline| &outline.uses.on_import) {
@@ -112,7 +117,8 @@ impl Survey {
                     outlines
                         .retain(|path, _| sources.text(path).is_some() && sources.text(path) == previous.text(path));
                     let reader = Reader::with_uses(&sources, outlines);
-                    survey.add(known, &sources, &reader, &mut sightings);
+                    let is_built = files.iter().all(|file| file.wheel().is_none());
+                    survey.add(known, is_built, &sources, &reader, &mut sightings);
                     outlines = reader.into_outlines();
                     previous = sources;
                 }
@@ -146,11 +152,18 @@ impl Survey {
         modules.into_iter().filter(is_required).collect()
     }
 
-    fn add(&mut self, known: KnownRelease, sources: &Sources, reader: &Reader, sightings: &mut Sightings) {
+    fn add(
+        &mut self,
+        known: KnownRelease,
+        is_built: bool,
+        sources: &Sources,
+        reader: &Reader,
+        sightings: &mut Sightings,
+    ) {
         let (number, files) = (self.releases.len(), sources.modules());
         let modules: BTreeSet<_> = files.iter().flat_map(|module| enclosing(module)).collect();
-        let loaded = loaded_with(reader, &modules);
-        sightings.read(number, reader, &modules, &loaded);
+        sightings.read(number, reader, &modules, &loaded_with(reader, &modules, &[]));
+        let loaded = loaded_with(reader, &modules, &SELECTION.lazily_loaded);
         let is_foreign = |path: &&String| enclosing(path).last().is_some_and(|top| !modules.contains(top));
         let mut imports = BTreeSet::new();
         for &module in &modules {
@@ -162,6 +175,16 @@ impl Survey {
                 .extend(outline.uses.on_import.iter().filter(|_| loaded.contains(module)).filter(is_foreign).cloned());
         }
         let (requirements, is_compiled) = (sources.requirements.clone(), sources.is_compiled());
-        self.releases.push(SurveyedRelease { known, requirements, is_compiled, imports });
+        let script = sources.setup_script.as_ref().filter(|_| is_built);
+        let build_imports = script.map(|script| Outline::of(script, "", false, true).uses.on_import);
+        let has_loose_requirement = sources.has_loose_requirement;
+        self.releases.push(SurveyedRelease {
+            known,
+            requirements,
+            is_compiled,
+            imports,
+            has_loose_requirement,
+            build_imports,
+        });
     }
 }

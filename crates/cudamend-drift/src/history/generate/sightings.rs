@@ -10,14 +10,22 @@ use crate::python::{Function, Interface, Origin, Presence, Reader};
 
 /// Calls with more arguments by position than this are too rare to list.
 const MOST_POSITIONAL: usize = 8;
+/// Of a folder that is not read, the modules with at most so many parts to their name are listed.
+const DEEPEST_UNREAD: usize = 5;
+
 /// A module, a class or a function.
 #[derive(Default)]
 pub struct Owner {
     pub releases: Releases,
     pub words: HashMap<String, Releases>,
     /// Each required parameter, with the last place that it has had and the releases where it is there. A call that
-    /// falls short of it in those has too few arguments, and fits where it comes earlier.
+    /// falls short of it in those has too few arguments, and fits where it comes earlier. One that is passed by name
+    /// has no place.
     pub required: HashMap<String, (usize, Releases)>,
+    /// The properties of a class that have no setter.
+    pub read_only: HashMap<String, Releases>,
+    /// The attributes in which a layer keeps data.
+    pub state: HashSet<String>,
     /// The keywords that it names, or picks out of `**kwargs`.
     pub used: HashMap<String, Releases>,
     pub ancestors: HashMap<String, Releases>,
@@ -60,7 +68,9 @@ impl Owner {
         for keyword in named().chain(&function.picked).filter(|it| !it.contains(char::is_whitespace)) {
             self.used.entry(keyword.clone()).or_default().insert(release);
         }
-        for (place, parameter) in function.required.iter().enumerate() {
+        for parameter in &function.required {
+            let place =
+                function.positional.iter().take(MOST_POSITIONAL).position(|it| it == parameter).unwrap_or(usize::MAX);
             let (last_place, releases) = self.required.entry(parameter.clone()).or_default();
             if place > *last_place {
                 (*last_place, *releases) = (place, Releases::default());
@@ -85,7 +95,7 @@ impl Sightings {
         let prominence = |module: &str| prominence(module, packages.contains(module));
         for &module in modules {
             let (parent, last) = split(module);
-            if prominence(parent) > Prominence::Unread {
+            if prominence(parent) > Prominence::Unread || module.split('.').count() <= DEEPEST_UNREAD {
                 self.owner(release, parent).add(release, format!(".{last}"));
             }
             // A submodule is an attribute of its package only once something has imported it.
@@ -106,8 +116,8 @@ impl Sightings {
                 if !is_catalogued {
                     self.uncatalogued.insert(name.clone());
                 }
-                if !is_catalogued || (self.offered.get(name) == Some(&Prominence::Top) && is_handled_by_programs(name))
-                {
+                let is_handled = self.offered.get(name) == Some(&Prominence::Top) && is_handled_by_programs(name);
+                if !is_catalogued || is_handled || interface.method.as_deref() == Some("forward") {
                     self.read_interface(release, reader, &interface);
                 }
             }
@@ -138,13 +148,20 @@ impl Sightings {
     }
 
     fn read_interface(&mut self, release: usize, reader: &Reader, interface: &Interface) {
-        let Interface { definition, method, attributes, signature } = interface;
+        let Interface { definition, method, attributes, state, signature } = interface;
+        if let Some(property) =
+            method.as_ref().filter(|_| signature.as_ref().is_some_and(|it| it.is_read_only_property()))
+        {
+            let class = self.owner(release, &callable(&definition.name, None));
+            class.read_only.entry(property.clone()).or_default().insert(release);
+        }
         let owner = self.owner(release, &callable(&definition.name, method.as_deref()));
         if let Some(function) = signature {
             owner.add_calls(release, function);
         } else {
             let attributes = attributes.iter().filter(|name| !is_special(name) && !name.contains(' '));
             attributes.for_each(|name| owner.add(release, name.clone()));
+            owner.state.extend(state.iter().cloned());
             for ancestor in reader.ancestors(definition).into_iter().filter(|it| it.name != definition.name) {
                 owner.ancestors.entry(ancestor.name).or_default().insert(release);
             }

@@ -2,16 +2,19 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Read};
+use std::sync::LazyLock;
 
 use cudamend_core::metadata::{egg_requirement_lines, requirement_lines};
 use cudamend_core::requirement::{normalised, parse_requirement};
 use cudamend_project::provider_of;
 use cudamend_store::{ListedFile, ListedWheel, PackageIndex};
 use pep508_rs::Requirement;
+use regex::Regex;
 
 use super::prominence::is_unread;
 use crate::python::Files;
 use crate::releases::{installed_path, names_in};
+use crate::traceback::pattern;
 
 /// What programs have no business with.
 const ASIDE: [&str; 12] = [
@@ -29,12 +32,18 @@ const ASIDE: [&str; 12] = [
     "vendor",
 ];
 
+/// An ordering with a version that ends in a dot or a star.
+static LOOSE_VERSION: LazyLock<Regex> = LazyLock::new(|| pattern(r"[<>]=? ?[0-9.]+\.(?:\*|[ ;,)]|$)"));
+
 #[derive(Default)]
 pub struct Sources {
     /// By the installed path. A compiled module or an unread one has no text.
     files: BTreeMap<String, Option<Vec<u8>>>,
     /// With their markers, those of extras too.
     pub requirements: Vec<Requirement>,
+    /// Whether one of them breaks the standard, as `torch>=1.9.*` does.
+    pub has_loose_requirement: bool,
+    pub setup_script: Option<String>,
 }
 
 fn module_of(path: &str) -> Option<String> {
@@ -46,10 +55,6 @@ fn module_of(path: &str) -> Option<String> {
 
 fn is_read(path: &str) -> bool {
     !path.ends_with(".so") && module_of(path).is_some_and(|module| !is_unread(&module))
-}
-
-fn requirements_in(metadata: &[u8]) -> Vec<Requirement> {
-    requirement_lines(&String::from_utf8_lossy(metadata)).filter_map(parse_requirement).collect()
 }
 
 impl Sources {
@@ -86,7 +91,7 @@ impl Sources {
             let path = installed_path(&member);
             if path.split_once(".dist-info/").is_some_and(|(folder, name)| name == "METADATA" && !folder.contains('/'))
             {
-                sources.requirements = requirements_in(&wheel.read(&member)?);
+                sources.require(requirement_lines(&String::from_utf8_lossy(&wheel.read(&member)?)));
             } else if module_of(path).is_some() {
                 sources.files.insert(path.to_owned(), is_read(path).then(|| wheel.read(&member)).transpose()?);
             }
@@ -115,17 +120,26 @@ impl Sources {
         let path = member.split_once('/').map_or("", |(_, path)| path);
         let path = ["src/", "python/", "lib/"].iter().find_map(|root| path.strip_prefix(root)).unwrap_or(path);
         if path == "PKG-INFO" {
-            self.requirements.extend(requirements_in(&read()?));
+            self.require(requirement_lines(&String::from_utf8_lossy(&read()?)));
+        } else if path == "setup.py" {
+            self.setup_script = Some(String::from_utf8_lossy(&read()?).into_owned());
         } else if path
             .split_once(".egg-info/")
             .is_some_and(|(folder, name)| name == "requires.txt" && !folder.contains('/'))
         {
             let lines = egg_requirement_lines(&String::from_utf8_lossy(&read()?));
-            self.requirements.extend(lines.iter().filter_map(|line| parse_requirement(line)));
+            self.require(lines.iter().map(String::as_str));
         } else if module_of(path).is_some() {
             self.files.insert(path.to_owned(), is_read(path).then(read).transpose()?);
         }
         Ok(())
+    }
+
+    fn require<'l>(&mut self, lines: impl Iterator<Item = &'l str>) {
+        for line in lines {
+            self.requirements.extend(parse_requirement(line));
+            self.has_loose_requirement |= LOOSE_VERSION.is_match(line);
+        }
     }
 
     pub fn text(&self, path: &str) -> Option<&[u8]> {

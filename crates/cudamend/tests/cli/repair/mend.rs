@@ -116,6 +116,16 @@ fn the_caller_moves_where_the_owner_cannot() {
 }
 
 #[test]
+fn an_attribute_that_has_become_read_only_is_cured() {
+    let shop = shop();
+    publish(&shop, "canvas-1", "", "class Picture:\n    mode = 'L'");
+    publish(&shop, "canvas-2", "", "class Picture:\n    @property\n    def mode(self): ...");
+    shop.uv(&["install", "canvas"]);
+    fix(&shop, AGREED, "import canvas\ncanvas.Picture().mode = 'RGB'").ends_with(0);
+    assert!(has(&shop, "canvas-1"));
+}
+
+#[test]
 fn a_dependency_that_only_a_replaced_release_needed_goes_where_it_stands_in_the_way() {
     let (shop, program) = (shop(), "from depot import fetch");
     publish(&shop, "booster-1", "depot>=5", "");
