@@ -1,6 +1,6 @@
 //! From what is missing to a question that each release of one package can answer.
 
-use cudamend_core::distinct;
+use cudamend_core::{distinct, enclosing};
 
 use crate::python::{Definition, Presence, Reader, imports_in};
 use crate::{Frame, Installed, InstalledPackage, Misfit, Missing};
@@ -27,6 +27,25 @@ impl Sought {
             Self::Member { class, name } => reader.member(class, name),
             Self::Setter { class, name } => reader.setter(class, name),
             Self::Call { callee, method, misfit } => reader.call(callee, method.as_deref(), misfit),
+        }
+    }
+
+    /// Whether neither a source nor a stub tells.
+    pub fn is_undescribed(&self, reader: &Reader) -> bool {
+        match self {
+            Self::Member { class, .. } => reader.ancestors(class).is_empty(),
+            _ => self.presence(reader) == Presence::Unknown,
+        }
+    }
+
+    pub fn is_in_compiled_code(&self, reader: &Reader) -> bool {
+        match self {
+            Self::Name { module, name } => reader.is_compiled_into(module, name),
+            // The extension may have been the whole package once.
+            Self::Member { class, name } => {
+                enclosing(&class.module).any(|module| reader.is_compiled_into(module, name))
+            }
+            Self::Module(_) | Self::Setter { .. } | Self::Call { .. } => false,
         }
     }
 
@@ -92,7 +111,11 @@ pub fn owners<'i>(
         Missing::Module(module) => vec![Sought::Module(module)],
         Missing::Name { module, name } => vec![Sought::Name { module, name }],
         Missing::Member { class, name } => {
-            classes(&class).into_iter().map(|class| Sought::Member { class, name: name.clone() }).collect()
+            // A compiled class is in no source, and the message gives its module.
+            let compiled =
+                class.rsplit_once('.').map(|(module, name)| Definition { module: module.into(), name: name.into() });
+            let classes = compiled.map_or_else(|| classes(&class), |class| vec![class]);
+            classes.into_iter().map(|class| Sought::Member { class, name: name.clone() }).collect()
         }
         Missing::Setter { class, .. } if class.is_empty() => Vec::new(),
         Missing::Setter { class, name } => {

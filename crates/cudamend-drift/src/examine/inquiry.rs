@@ -187,10 +187,16 @@ impl<'a> Inquiry<'a> {
     /// Whether a release has what is sought.
     fn move_owner(&mut self, missing: &Missing, package: &InstalledPackage, sought: &Sought) -> io::Result<bool> {
         // The installed release lacks it, so whatever its sources show is not enough in another.
-        let not_enough = sought.presence(&Reader::new(self.installed)).max(Presence::Unknown);
+        let own = Reader::new(self.installed);
+        let not_enough = sought.presence(&own).max(Presence::Unknown);
         if not_enough == Presence::Defined {
             return Ok(false);
         }
+        let strings_tell = !sought.is_in_compiled_code(&own);
+        let has_it = |reader: &Reader| {
+            sought.presence(reader) > not_enough
+                || (strings_tell && sought.is_undescribed(reader) && sought.is_in_compiled_code(reader))
+        };
         let caller = self.caller_of(Some(package)).and_then(|(_, caller)| caller);
         let written = caller.map(|caller| self.date(caller)).transpose()?.flatten();
         let is_caller_newer = written.zip(self.date(package)?).is_some_and(|(written, released)| written > released);
@@ -203,7 +209,7 @@ impl<'a> Inquiry<'a> {
             let reason = |it: &Release| {
                 format!("{package} lacks {missing}, which {user} uses; {} is the {end} with it", it.version)
             };
-            if self.nearest(package, direction, written, &|reader| sought.presence(reader) > not_enough, &reason)? {
+            if self.nearest(package, direction, written, &has_it, &reason)? {
                 let opposite = if direction == Direction::Older { Direction::Newer } else { Direction::Older };
                 self.move_caller(missing, Some(package), opposite)?;
                 is_found = true;

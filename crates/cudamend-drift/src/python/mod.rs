@@ -1,5 +1,6 @@
 //! What a tree of Python sources offers, read without running it.
 
+mod compiled;
 mod lazy;
 mod outline;
 mod reader;

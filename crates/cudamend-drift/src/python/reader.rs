@@ -63,11 +63,15 @@ fn origin(module: &str, binding: &Binding) -> Origin {
     }
 }
 
+pub fn is_compiled(file: &str) -> bool {
+    file.ends_with(".so") || file.ends_with(".pyd")
+}
+
 /// By the file's path.
 pub type Outlines = BTreeMap<String, Rc<Outline>>;
 
 pub struct Reader<'f> {
-    files: &'f dyn Files,
+    pub(super) files: &'f dyn Files,
     outlines: RefCell<Outlines>,
     failure: RefCell<Option<io::Error>>,
     collects_uses: bool,
@@ -104,7 +108,6 @@ impl<'f> Reader<'f> {
     pub fn any_file(&self, module: &str) -> Option<String> {
         let path = module.replace('.', "/");
         let (folder, name) = path.rsplit_once('/').unwrap_or(("", &path));
-        let is_compiled = |entry: &String| entry.ends_with(".so") || entry.ends_with(".pyd");
         let compiled =
             || self.files.list(folder).into_iter().find(|it| is_compiled(it) && it.split('.').next() == Some(name));
         let within = || self.files.list(&path).into_iter().find(|entry| entry != "__pycache__");
@@ -118,9 +121,13 @@ impl<'f> Reader<'f> {
         self.files.has(path).then(|| self.text(path))
     }
 
+    /// What was read, or nothing, with the error kept for [`Self::checked`].
+    pub(super) fn or_noted(&self, read: io::Result<Vec<u8>>) -> Vec<u8> {
+        read.map_err(|error| self.failure.replace(Some(error))).unwrap_or_default()
+    }
+
     fn text(&self, path: &str) -> String {
-        let bytes = self.files.read(path).map_err(|error| self.failure.replace(Some(error))).unwrap_or_default();
-        String::from_utf8_lossy(&bytes).into_owned()
+        String::from_utf8_lossy(&self.or_noted(self.files.read(path))).into_owned()
     }
 
     fn outline(&self, module: &str, extension: &str) -> Option<Rc<Outline>> {

@@ -16,7 +16,7 @@ const BLOCK: u64 = 128 << 10;
 /// While a wheel is read in order, each request asks for twice as much as the last, up to this.
 const LARGEST_BLOCK: u64 = 4 << 20;
 /// The largest member that is unpacked.
-const LARGEST_MEMBER: u64 = 16 << 20;
+const LARGEST_MEMBER: u64 = 64 << 20;
 
 trait Bytes: Read + Seek + Send {}
 impl<T: Read + Seek + Send> Bytes for T {}
@@ -118,8 +118,11 @@ impl RemoteWheel {
     }
 
     pub fn read(&mut self, path: &str) -> io::Result<Vec<u8>> {
-        let mut bytes = Vec::new();
-        self.0.by_name(path)?.take(LARGEST_MEMBER).read_to_end(&mut bytes)?;
+        let (member, mut bytes) = (self.0.by_name(path)?, Vec::new());
+        if member.size() > LARGEST_MEMBER {
+            return Err(io::Error::new(io::ErrorKind::FileTooLarge, format!("{path} is too large to be read")));
+        }
+        member.take(LARGEST_MEMBER).read_to_end(&mut bytes)?;
         Ok(bytes)
     }
 }

@@ -126,6 +126,35 @@ fn an_attribute_that_has_become_read_only_is_cured() {
 }
 
 #[test]
+fn a_name_that_only_compiled_code_defines_is_found() {
+    // Declared here, so that the test needs no headers of Python.
+    const EXTENSION: &str = r#"
+        void *PyModule_Create2(void *, int);
+        int PyModule_AddIntConstant(void *, const char *, long);
+        struct { long references; void *base[4]; const char *name, *doc; long size; void *rest[5]; }
+            definition = { 1, {0}, "_native", 0, -1 };
+        void *PyInit__native(void) {
+            void *module = PyModule_Create2(&definition, 3);
+            PyModule_AddIntConstant(module, "OTHER", 1);
+            PyModule_AddIntConstant(module, NAME, 1);
+            return module;
+        }"#;
+    let shop = shop();
+    shop.sandbox.write("native.c", EXTENSION);
+    for (release, name) in [("mesh-1", "WINDING"), ("mesh-2", "WINDING"), ("mesh-3", "FAST_WINDING")] {
+        let define = format!("-DNAME=\"{name}\"");
+        shop.sandbox.command("gcc").args(["-shared", "-fPIC", &define, "native.c", "-o", "native.so"]).ends_with(0);
+        let compiled = std::fs::read(shop.sandbox.path("native.so")).unwrap();
+        let files = [("mesh/__init__.py", &b"from ._native import *"[..]), ("mesh/_native.abi3.so", &compiled)];
+        shop.publish("/simple", &shop.wheel(release, "", &files));
+    }
+    shop.uv(&["install", "mesh"]);
+    fix(&shop, AGREED, "from mesh import WINDLING").ends_with(1).says("Nothing was changed");
+    fix(&shop, AGREED, "from mesh import WINDING").ends_with(0);
+    assert!(has(&shop, "mesh-2"));
+}
+
+#[test]
 fn a_dependency_that_only_a_replaced_release_needed_goes_where_it_stands_in_the_way() {
     let (shop, program) = (shop(), "from depot import fetch");
     publish(&shop, "booster-1", "depot>=5", "");
