@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use cudamend_core::host::file::open_input;
 use cudamend_core::shell::Shell;
-use cudamend_core::{Finding, Os, Purpose};
+use cudamend_core::{Code, Finding, Os, Purpose};
 use cudamend_diagnosis::advice;
 use cudamend_explain::{
     Advice, Comparison, Confidence, Explanation, Given, LogVerdict, LoggedFinding, Next, explain_given,
@@ -115,13 +115,12 @@ fn probe(explanation: &Explanation, local: &Local) -> anyhow::Result<(Comparison
 }
 
 fn write(page: &mut Page, document: &Document, is_blank: bool) {
+    const SEARCH_HINT: &str =
+        "If a package's version may be the cause, `cudamend fix -- COMMAND` searches the releases for a cure.";
     if is_blank {
         page.line("The input is empty. Errors go to stderr, so pipe that too: `COMMAND 2>&1 | cudamend explain`.");
     } else if document.findings.is_empty() {
-        page.line("No known failure was recognised in this text.");
-        page.line(
-            "If a package's version may be the cause, `cudamend fix -- COMMAND` searches the releases for a cure.",
-        );
+        page.line("No known failure was recognised in this text.").line(SEARCH_HINT);
     }
     let own = document.machine.as_ref().map_or(&[][..], |machine| &machine.findings);
     for LoggedFinding { finding, confidence, ways, .. } in &document.findings {
@@ -136,6 +135,11 @@ fn write(page: &mut Page, document: &Document, is_blank: bool) {
         if let Some(avoid) = advice::about(finding.code).avoid.as_ref().filter(|_| finding.is_error()) {
             page.field("  avoid", avoid);
         }
+    }
+    if !document.findings.is_empty() && document.findings.iter().all(|logged| logged.finding.code == Code::Harmless) {
+        page.gap()
+            .line("Nothing above makes a program fail. If yours did, its cause was not recognised.")
+            .line(SEARCH_HINT);
     }
     if let Some(machine) = &document.machine {
         page.gap().line(shortened(&machine.summary));

@@ -49,6 +49,15 @@ fn each_command_of_the_cure_has_a_line_of_its_own() {
 }
 
 #[test]
+fn a_harmless_note_does_not_pass_for_the_cause_of_a_failure() {
+    let sandbox = Sandbox::new();
+    let warning = "UserWarning: Flash Attention is disabled as it requires a GPU with Ampere (8.0) CUDA capability.";
+    sandbox.write("run.log", format!("{warning}\nZeroDivisionError: division by zero\n"));
+    let mut output = sandbox.cudamend(&["explain", "--no-probe", "run.log"]);
+    output.ends_with(0).says("note[harmless]").says("If yours did, its cause was not recognised");
+}
+
+#[test]
 fn nothing_recognised_is_status_1_and_unreadable_input_is_status_2() {
     let sandbox = Sandbox::new();
     sandbox.write("other.log", "ZeroDivisionError: division by zero\n");
