@@ -11,6 +11,8 @@ use super::vocabulary::words_in;
 use crate::traceback::pattern;
 
 static SOURCE_FILE: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)[\w.~/\\-]*\w\.py\b"));
+/// What follows a message's own path, which is in brackets, or the place of a warning.
+static NO_FRAME: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\A(?:\)|:\d+: \w*Warning\b)"));
 static PACKAGE_FOLDER: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)(?:-packages|\.egg|[/\\]src)[/\\]+(\w+)"));
 static FROM_IMPORT: LazyLock<Regex> = LazyLock::new(|| pattern(r"(?-u)\bfrom ([\w.]+) import\b([\w ,(]*)"));
 
@@ -39,8 +41,7 @@ pub struct Scene<'t> {
 
 /// The innermost file of a traceback that asked for something itself.
 fn asking_file(text: &str) -> Option<&str> {
-    // A message's own path, in brackets, is no frame.
-    let files: Vec<_> = SOURCE_FILE.find_iter(text).filter(|file| !text[file.end()..].starts_with(')')).collect();
+    let files: Vec<_> = SOURCE_FILE.find_iter(text).filter(|file| !NO_FRAME.is_match(&text[file.end()..])).collect();
     let ends = files.iter().skip(1).map(|next| next.start()).chain([text.len()]);
     let asking =
         files.iter().zip(ends).filter(|(file, end)| !RELAYS.iter().any(|sign| text[file.start()..*end].contains(sign)));

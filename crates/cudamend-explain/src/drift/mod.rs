@@ -98,6 +98,7 @@ fn untabled(missing: &Missing) -> Option<Facts> {
             ("drifted", Some(package)),
             ("lacked", Some(missing.to_string())),
             ("import_line", import_line(missing)),
+            ("repository", provider_of(module).and_then(|provider| provider.git.clone())),
         ])
     })
 }

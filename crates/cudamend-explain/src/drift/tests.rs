@@ -341,6 +341,21 @@ fn a_frame_that_only_relays_an_attribute_is_not_the_caller() {
 }
 
 #[test]
+fn the_place_of_a_warning_is_not_the_caller() {
+    let error = "AttributeError: 'LlamaConfig' object has no attribute 'attention_dropout'";
+    let warning = "/v/site-packages/transformers/utils/generic.py:441: UserWarning: this is deprecated";
+    assert_ways(&[(&format!("{warning}\n{error}"), "transformers==4.36.")]);
+}
+
+#[test]
+fn a_package_that_is_not_on_the_index_is_not_searched_for_there() {
+    assert_ways(&[
+        ("AttributeError: module 'clip' has no attribute 'load'", "install git+https://github.com/openai/CLIP.git"),
+        ("ImportError: cannot import name 'a' from 'nvdiffrast.torch'", "install the commit of git+"),
+    ]);
+}
+
+#[test]
 fn a_title_gives_way_to_the_same_error_under_its_traceback() {
     let error = "TypeError: OwnTrainer.compute_loss() got an unexpected keyword argument 'num_items_in_batch'";
     let frames = "File \"/v/site-packages/transformers/trainer.py\", line 3, in step\n  loss = self.compute_loss(n=n)";
