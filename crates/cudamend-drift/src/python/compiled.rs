@@ -5,6 +5,8 @@ use super::reader::{Reader, is_compiled};
 
 /// An extension that a package presents as its own lies no more `import *` away than this.
 const DEPTH: usize = 2;
+/// A module with more `import *` than this gathers a package's sources, and following them would download them all.
+const MOST_STARS: usize = 8;
 
 impl Reader<'_> {
     /// The compiled files that a module is, or takes all names from.
@@ -12,7 +14,8 @@ impl Reader<'_> {
         let Some(outline) = self.source_outline(module) else {
             return Vec::from_iter(self.any_file(module).filter(|file| is_compiled(file)));
         };
-        outline.stars.iter().filter(|_| depth > 0).flat_map(|star| self.compiled_files(star, depth - 1)).collect()
+        let is_followed = depth > 0 && outline.stars.len() <= MOST_STARS;
+        outline.stars.iter().filter(|_| is_followed).flat_map(|star| self.compiled_files(star, depth - 1)).collect()
     }
 
     /// A file that is too large to be read counts as one without the name.
