@@ -142,7 +142,7 @@ const ANY_COMPONENT: &str = "component";
 pub static CATALOGUE: LazyLock<Catalogue> = LazyLock::new(|| {
     let (mut signatures, mut forms, mut names) = (Vec::new(), Vec::new(), Vec::new());
     let mut add =
-        |(pattern, sample): Sampled, meaning| forms.push(Form { pattern: Pattern::new(&pattern), meaning, sample });
+        |(pattern, sample): Sampled, meaning| forms.push(Form { pattern: Pattern::from(pattern), meaning, sample });
     for text in FILES {
         let file: File = toml::from_str(text).expect("the tests parse every built-in file");
         for (name, written) in file.clues {

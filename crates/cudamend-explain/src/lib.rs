@@ -116,7 +116,8 @@ pub fn explain(input: impl Read) -> io::Result<Explanation> {
 
 pub fn explain_given(input: impl Read, given: &Given) -> io::Result<Explanation> {
     let matches = std::thread::scope(|scope| {
-        // The cures are parsed while the log is read.
+        // These are made ready while the signatures are parsed and the log is read.
+        scope.spawn(|| LazyLock::force(&anchors::AUTOMATON));
         scope.spawn(|| LazyLock::force(&cure::book::BOOK));
         scan::scan(input)
     })?;

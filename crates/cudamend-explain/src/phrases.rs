@@ -8,7 +8,7 @@ use aho_corasick::Anchored;
 use aho_corasick::automaton::Automaton;
 use aho_corasick::dfa::DFA;
 
-use crate::anchors::counts;
+use crate::pattern::counts;
 
 /// No phrase is longer than this in a text, with all that is stepped over in it.
 pub const LONGEST_SPAN: usize = 128;

@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use cudamend_core::in_parallel;
 use cudamend_drift::history::Suspects;
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex::bytes::Captures;
@@ -139,7 +140,11 @@ impl Matches {
     fn search_text(&mut self, text: &Text) {
         self.has_text |= !text.plain.is_empty();
         let unwrapped = text.unwrapped();
-        for form in CATALOGUE.anchors.candidates(&text.plain) {
+        let candidates = CATALOGUE.anchors.candidates(&text.plain);
+        // For a usual log, a pattern takes far longer to compile than to search with.
+        let patterns = candidates.iter().map(|&form| &CATALOGUE.forms[form].pattern);
+        in_parallel(&Vec::from_iter(patterns.filter(|it| !it.is_compiled())), |pattern| pattern.regex());
+        for form in candidates {
             let kept = self.hits.get(&form).map_or(0, Vec::len);
             let is_settled = kept == HITS_PER_FORM || (kept > 0 && !CATALOGUE.forms[form].pattern.has_groups());
             // A guess is loose enough to join the words of unrelated lines.

@@ -1,5 +1,7 @@
 //! The statuses of NVIDIA's libraries. However a log spells one, it joins the family `status` under one name.
 
+mod text;
+
 use std::sync::LazyLock;
 
 use serde::Deserialize;
@@ -37,7 +39,7 @@ struct Status {
 }
 
 static TABLE: LazyLock<Table> = LazyLock::new(|| {
-    toml::from_str(include_str!("../signatures/status-table.toml")).expect("the tests parse every built-in file")
+    toml::from_str(include_str!("../../signatures/status-table.toml")).expect("the tests parse every built-in file")
 });
 
 #[derive(Clone, Copy)]
@@ -54,9 +56,8 @@ pub fn forms() -> Vec<(Sampled, Spelling)> {
         forms.extend(spelled.map(|form| (form.clone(), Spelling { library, status: None })));
         for status in &library.statuses {
             let Some((text, before)) = status.text.as_ref().zip(library.before_text.as_ref()) else { continue };
-            let speaks_for_itself = text.split(' ').count() >= 6 || text.contains("CUDA") || text.contains("PTX");
-            let (pattern, sample) = if speaks_for_itself { ("", "") } else { (before.0.as_str(), before.1.as_str()) };
-            let form = (format!("{pattern}{}", regex::escape(text)), format!("{sample}{text}"));
+            let lead = if text::speaks_for_itself(text) { "" } else { &before.1 };
+            let form = (text::pattern(&before.0, text), format!("{lead}{text}"));
             forms.push((form, Spelling { library, status: Some(status) }));
         }
     }
