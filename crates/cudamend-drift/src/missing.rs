@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::LazyLock;
 
+use cudamend_core::in_parallel;
 use regex::Regex;
 
 use crate::traceback::{Exception, pattern};
@@ -113,7 +114,7 @@ static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
     ];
     let written_out =
         |form: &str| form.replace("NAME", "([A-Za-z_][A-Za-z0-9_]*(?:\\.[A-Za-z0-9_]+)*)").replace('\'', "['\"`‘’]");
-    forms.into_iter().map(|(form, reading)| (pattern(&written_out(form)), reading)).collect()
+    in_parallel(&forms, |(form, reading)| (pattern(&written_out(form)), *reading))
 });
 
 /// Before 3.7, Python does not say where it looked.

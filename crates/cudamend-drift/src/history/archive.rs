@@ -3,9 +3,11 @@
 //! A Bloom filter of words may follow them, in a frame that `zstdcat` skips. It saves unpacking most of the tables for
 //! most questions.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
 
+use zstd::bulk::Decompressor;
 use zstd::zstd_safe::{find_frame_compressed_size, get_frame_content_size};
 
 const COMPRESSION_LEVEL: i32 = 19;
@@ -14,6 +16,11 @@ const SKIPPABLE_FRAME: u32 = 0x184D_2A50;
 const FRAME_HEADER: usize = 8;
 /// With a byte for each word, about one absent word in thirty passes.
 const PROBES: u32 = 3;
+
+thread_local! {
+    /// A question may unpack the heading of every table, which takes less time than to set one of these up.
+    static DECOMPRESSOR: RefCell<Decompressor<'static>> = RefCell::default();
+}
 
 /// The places of a word in a filter, each as a byte's index and a mask.
 fn places(word: &str, filter_length: usize) -> impl Iterator<Item = (usize, u8)> {
@@ -43,7 +50,7 @@ impl<'b> Archive<'b> {
     pub fn text(self, number: usize) -> String {
         let unpack = |frame| {
             let size = get_frame_content_size(frame).ok()??.try_into().ok()?;
-            String::from_utf8(zstd::bulk::decompress(frame, size).ok()?).ok()
+            String::from_utf8(DECOMPRESSOR.with_borrow_mut(|it| it.decompress(frame, size)).ok()?).ok()
         };
         self.frames().nth(number).and_then(unpack).unwrap_or_default()
     }

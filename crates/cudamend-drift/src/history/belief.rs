@@ -6,7 +6,7 @@
 
 use super::namesakes::{COMMON_METHODS, Candidate, Kinship, Question};
 use super::scene::Evidence;
-use super::table::TABLES;
+use super::table::{TABLES, assigned};
 use super::vocabulary::{rarity, users_of};
 use super::{History, RECENT, Role};
 use crate::missing::CONTAINER_METHODS;
@@ -71,11 +71,11 @@ impl Question<'_> {
             keyword if keyword.ends_with('=') => rarity(keyword),
             count if count.ends_with(['#', '!']) => -1.5,
             method if CONTAINER_METHODS.contains(&method) => rarity(method) + 1.0,
-            // The message shows that the class has the property.
-            setter if setter.ends_with('<') && candidate.kinship == Kinship::Same => {
-                rarity(setter.trim_end_matches('<'))
-            }
-            attribute => rarity(attribute.trim_end_matches('<')) - 1.75,
+            word => match assigned(word) {
+                // The message shows that the class has the property.
+                Some(property) if candidate.kinship == Kinship::Same => rarity(property),
+                property => rarity(property.unwrap_or(word)) - 1.75,
+            },
         };
         // A class and its members are named after each other, and programs copy classes whole.
         of_word + of_function + of_class / 2.0

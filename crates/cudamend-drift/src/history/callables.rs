@@ -48,11 +48,13 @@ fn having(candidate: &Candidate) -> Option<History> {
     }
     let (removed, current): (Vec<Entry>, Vec<Entry>) = candidate.entries.iter().partition(|entry| entry.is_removed());
     let lost: Vec<_> = removed.iter().copied().filter(|entry| !entry.went_with_its_class()).collect();
-    let mut alike = [lost, current, removed].into_iter().find(|entries| !entries.is_empty())?;
+    let alike = [lost, current, removed].into_iter().find(|entries| !entries.is_empty())?;
     // Inner classes take what the public one passes them, each for a while.
     let users = |entry: &Entry| entry.callable().map_or(0, |(owner, _)| users_of(&[&entry.table.package, owner]));
-    let most = alike.iter().map(users).max()?;
-    alike.retain(|entry| users(entry) * FAR_LESS_USED >= most);
+    let users: Vec<_> = alike.iter().map(users).collect();
+    let most = *users.iter().max()?;
+    let alike: Vec<_> =
+        alike.iter().zip(users).filter(|(_, users)| users * FAR_LESS_USED >= most).map(|it| it.0).collect();
     let count = |release: usize| alike.iter().filter(|entry| entry.releases.contains(release)).count();
     let least = (0..Releases::MOST).map(count).max()?;
     let mut fitting = Releases::default();

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::LazyLock;
 
-use regex::Regex;
+use regex::{Match, Regex};
 
 use super::holding;
 use super::table::{SELECTION, Table};
@@ -39,9 +39,14 @@ pub struct Scene<'t> {
     caller: Option<&'static Table>,
 }
 
+/// The files of a traceback's frames, the innermost last.
+fn frame_files(text: &str) -> impl Iterator<Item = Match<'_>> {
+    SOURCE_FILE.find_iter(text).filter(|file| !NO_FRAME.is_match(&text[file.end()..]))
+}
+
 /// The innermost file of a traceback that asked for something itself.
 fn asking_file(text: &str) -> Option<&str> {
-    let files: Vec<_> = SOURCE_FILE.find_iter(text).filter(|file| !NO_FRAME.is_match(&text[file.end()..])).collect();
+    let files: Vec<_> = frame_files(text).collect();
     let ends = files.iter().skip(1).map(|next| next.start()).chain([text.len()]);
     let asking =
         files.iter().zip(ends).filter(|(file, end)| !RELAYS.iter().any(|sign| text[file.start()..*end].contains(sign)));
@@ -54,7 +59,7 @@ fn package_of(file: &str) -> Option<&'static Table> {
 
 /// The package that a traceback ends in.
 pub fn raiser(log: &str) -> Option<&'static str> {
-    Some(&package_of(SOURCE_FILE.find_iter(log).last()?.as_str())?.package)
+    Some(&package_of(frame_files(log).last()?.as_str())?.package)
 }
 
 impl<'t> Scene<'t> {

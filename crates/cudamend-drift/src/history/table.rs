@@ -20,7 +20,7 @@
 //! | `&` | The other packages that these releases need, with any limit, and do not state |
 //! | `%` | The limits on the tools that install these releases |
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::io;
 use std::sync::{LazyLock, OnceLock};
 
@@ -69,9 +69,10 @@ pub static SELECTION: LazyLock<Selection> =
 
 /// The built-in tables, of the most used package first.
 pub static TABLES: LazyLock<Vec<Table>> = LazyLock::new(|| {
+    let built_in = HashMap::<_, _>::from_iter(BUILT_IN.iter().copied());
     let table = |package: String| {
-        let &(_, packed) = BUILT_IN.iter().find(|(name, _)| *name == package)?;
-        Some(Table { package, archive: Some(Archive(packed)), parts: Default::default(), releases: OnceLock::new() })
+        let archive = Some(Archive(built_in.get(package.as_str())?));
+        Some(Table { package, archive, parts: Default::default(), releases: OnceLock::new() })
     };
     SELECTION.packages().into_iter().filter_map(table).collect()
 });
@@ -161,6 +162,11 @@ pub fn used_keyword(keyword: &str) -> String {
 
 pub fn assignable(attribute: &str) -> String {
     format!("{attribute}<")
+}
+
+/// The attribute that [`assignable`] was given.
+pub fn assigned(word: &str) -> Option<&str> {
+    word.strip_suffix('<')
 }
 
 pub fn layers_state(attribute: &str) -> String {

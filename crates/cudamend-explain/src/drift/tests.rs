@@ -236,6 +236,7 @@ fn a_message_that_names_the_release_of_a_removal_gets_the_one_before() {
             "timm==0.6.",
         ),
         ("ValueError: this option was removed in version 2.0", ""),
+        ("/v/site-packages/timm/a.py:1: UserWarning: slow\nValueError: this option was removed in version 0.9", ""),
         ("FutureWarning: `interp2d` will be removed in SciPy 1.14.0.", ""),
     ]);
 }

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use cudamend_core::enclosing;
 use cudamend_core::requirement::{normalised, range_of};
 use cudamend_project::provider_of;
 use pep508_rs::Requirement;
@@ -132,7 +133,7 @@ impl<'t> World<'t> {
         for requirement in requirements(release, *release.known.pythons.start()).filter(|_| depth > 0) {
             let Some(required) = self.surveys.get(requirement.name.as_ref()) else { continue };
             let is_imported =
-                |path: &String| required.top_modules.iter().any(|top| path.split('.').next() == Some(top));
+                |path: &String| required.top_modules.iter().any(|top| enclosing(path).last() == Some(top));
             let taken = required.newest_within(requirement, &own);
             let Some(taken) = taken.filter(|_| release.imports.iter().any(is_imported)) else { continue };
             for (package, last) in self.limits_within(required, taken, depth - 1) {
@@ -161,17 +162,23 @@ impl<'t> World<'t> {
         limits
     }
 
+    /// The release that an installer takes.
+    fn taken_for(&self, requirement: &Requirement, limits: &Limits) -> Option<&'t SurveyedRelease> {
+        let survey = self.surveys.get(requirement.name.as_ref())?;
+        survey.releases.get(survey.newest_within(requirement, limits)?)
+    }
+
     /// The packages that a release imports and that nothing brings along. Once, one of its requirements may have.
     pub fn unrequired(&self, survey: &Survey, number: usize, limits: &Limits) -> BTreeSet<&'t str> {
         let release = &survey.releases[number];
         let (mut pending, mut required) = (vec![release], BTreeSet::from([survey.package.as_str()]));
         while let Some(release) = pending.pop() {
             for requirement in requirements(release, *release.known.pythons.start().max(&USUAL_PYTHON)) {
-                let other = self.surveys.get(requirement.name.as_ref()).filter(|it| required.insert(&it.package));
-                pending.extend(other.and_then(|it| it.releases.get(it.newest_within(requirement, limits)?)));
+                let is_new = self.surveys.get(requirement.name.as_ref()).is_some_and(|it| required.insert(&it.package));
+                pending.extend(self.taken_for(requirement, limits).filter(|_| is_new));
             }
         }
-        let tops: BTreeSet<_> = release.imports.iter().filter_map(|path| path.split('.').next()).collect();
+        let tops: BTreeSet<_> = release.imports.iter().filter_map(|path| enclosing(path).last()).collect();
         let provider = |top: &str| {
             let name = provider_of(top).map_or_else(|| normalised(top), |it| it.name.clone());
             let (package, other) = self.surveys.get_key_value(name.as_str())?;
@@ -185,10 +192,8 @@ impl<'t> World<'t> {
 
     /// What must be installed before a release can be, with the packages that it requires or keeps back.
     pub fn tools(&self, release: &SurveyedRelease, limits: &Limits) -> Vec<String> {
-        let required = requirements(release, *release.known.pythons.start()).filter_map(|requirement| {
-            let other = self.surveys.get(requirement.name.as_ref())?;
-            other.releases.get(other.newest_within(requirement, limits)?)
-        });
+        let required =
+            requirements(release, *release.known.pythons.start()).filter_map(|it| self.taken_for(it, limits));
         let kept_back = limits.iter().filter_map(|(package, last)| self.surveys.get(package)?.releases.get(*last));
         let all: Vec<_> = required.chain(kept_back).chain([release]).collect();
         let removals = release.build_imports.iter().flatten().filter_map(|path| Some(self.removal(path)?.1));
