@@ -13,6 +13,7 @@ use std::ops::RangeInclusive;
 
 use cudamend_core::requirement::{parse_requirement, range_of};
 use cudamend_core::{distinct, enclosing};
+use pep508_rs::Requirement;
 
 pub use self::scene::raiser;
 use self::scene::{Evidence, Scene};
@@ -22,6 +23,9 @@ use crate::Missing;
 
 /// Few releases that are installed today, or that code is written for, are from before this day.
 pub const RECENT: jiff::civil::Date = jiff::civil::date(2023, 1, 1);
+
+/// The minor versions of Python 3 that are asked about. A release that runs on the last counts as running on all later.
+pub const PYTHONS: RangeInclusive<u32> = 6..=14;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct KnownRelease {
@@ -123,6 +127,25 @@ pub fn covers(module: &str) -> bool {
 /// Oldest first. Empty for a package that has no table.
 pub fn releases_of(package: &str) -> &'static [KnownRelease] {
     table_of(package).map(Table::releases).unwrap_or_default()
+}
+
+/// The releases that stand for a requirement. Not every patch release is known, and the next one of its series does.
+fn within<'r>(all: &'r [KnownRelease], requirement: &Requirement) -> Vec<&'r KnownRelease> {
+    let range = range_of(requirement);
+    let mut allowed: Vec<_> = all.iter().filter(|it| range.contains(&it.version)).collect();
+    if let ([], [pin]) = (&allowed[..], &range[..]) {
+        let is_of_series = |it: &&KnownRelease| it.version.release().get(..2) == pin.version().release().get(..2);
+        allowed.extend(all.iter().filter(is_of_series).find(|it| it.version >= *pin.version()));
+    }
+    allowed
+}
+
+/// Whether the tables show that a requirement cannot be met under a minor version of Python. An installer passes over
+/// the releases that ask for a later Python, but not over one that merely has no wheels for this one.
+pub fn rules_out(requirement: &Requirement, python: u32) -> bool {
+    let allowed = within(releases_of(requirement.name.as_ref()), requirement);
+    let taken = allowed.iter().rfind(|release| *release.pythons.start() <= python);
+    !allowed.is_empty() && taken.is_none_or(|release| !release.pythons.contains(&python))
 }
 
 fn words_of_release(package: &str, version: &pep440_rs::Version, owner: &str) -> Vec<&'static str> {

@@ -1,6 +1,7 @@
 //! Finds the cure for a cause, and writes it out for the situation that the log shows.
 
 pub mod book;
+mod elsewhere;
 mod script;
 mod versions;
 
@@ -26,6 +27,7 @@ pub struct Advice {
     pub notes: Vec<String>,
     /// What the lines do, where that is only to change packages, so that `fix` can do the same under its journal.
     pub action: Option<Action>,
+    needs_other_python: bool,
 }
 
 impl Advice {
@@ -118,6 +120,11 @@ impl Case<'_> {
         if self.holds(&cure.conditions, &known) {
             self.gather(&cure.ways, &known, &mut ways);
         }
+        // An edit is less work than a new environment. A search in the old one would not find that release.
+        if ways.iter().any(|way| way.needs_other_python) {
+            let is_search = |way: &Advice| way.lines.iter().any(|line| line.starts_with("cudamend fix "));
+            ways.sort_by_key(|way| (is_search(way), way.needs_other_python));
+        }
         let mut length = 0;
         ways.retain(|way| {
             let fits = length == 0 || length + way.length() <= LONGEST_REMEDY;
@@ -149,11 +156,12 @@ impl Case<'_> {
     fn write(&self, way: &Way, known: &Known) -> Option<Advice> {
         let os = self.situation.os.or(way.on);
         let known = Known { os: os.unwrap_or(known.os), ..known.clone() };
-        let (lines, mut notes, action) = Script::new(self.situation, os, &known, &self.excerpt.text).write(&way.run)?;
-        notes.extend(known.fill(&way.note).filter(|note| !note.is_empty()));
         let system = way.on.filter(|_| self.situation.os.is_none());
         let system = system.map_or("", |os: Os| os.pick("on Linux, ", "on Windows, "));
-        Some(Advice { text: format!("{system}{}", known.fill(&way.say)?), lines, notes, action })
+        let text = format!("{system}{}", known.fill(&way.say)?);
+        let mut advice = Script::new(self.situation, os, &known, &self.excerpt.text).write(text, &way.run)?;
+        advice.notes.extend(known.fill(&way.note).filter(|note| !note.is_empty()));
+        Some(advice)
     }
 
     fn holds(&self, conditions: &[String], known: &Known) -> bool {

@@ -10,6 +10,8 @@ use cudamend_drift::{Version, has_gpu_builds, history};
 use cudamend_inventory::facts::Project;
 use cudamend_plan::{CondaTarget, InstallTool, Program, Switch};
 
+use super::Advice;
+use super::elsewhere::Elsewhere;
 use super::versions::{Asked, Chosen};
 use crate::interpreter::{Interpreter, Kind};
 use crate::libraries::{self, Wheel};
@@ -38,6 +40,8 @@ pub struct Script<'a> {
     in_powershell: Vec<String>,
     /// One for each template that only changes packages.
     actions: Vec<Action>,
+    /// What the lines take from the user's index, with the packages that those need.
+    requirements: Vec<String>,
 }
 
 /// Splits at spaces, except inside double quotes.
@@ -80,13 +84,23 @@ impl<'a> Script<'a> {
             notes: Vec::new(),
             in_powershell: Vec::new(),
             actions: Vec::new(),
+            requirements: Vec::new(),
         }
     }
 
-    /// The lines, what to know of them, and the action that they carry out; `None` if one cannot be written.
-    pub fn write(mut self, templates: &[String]) -> Option<(Vec<String>, Vec<String>, Option<Action>)> {
+    /// `None` if a line cannot be written, or if no Python takes what it asks for.
+    pub fn write(mut self, text: String, templates: &[String]) -> Option<Advice> {
         for template in templates {
             self.add(&self.known.choose(template))?;
+        }
+        if let Some(elsewhere) =
+            self.situation.python.as_ref().and_then(|own| Elsewhere::needed_for(&self.requirements, own))
+        {
+            let (sentence, mut lines) = elsewhere.advice(self.tool.shell)?;
+            // Only cudamend's own lines find the new environment.
+            lines.extend(self.lines.into_iter().filter(|line| line.starts_with("cudamend ")));
+            let text = format!("{text}. {sentence}");
+            return Some(Advice { text, lines, notes: Vec::new(), action: None, needs_other_python: true });
         }
         if !self.in_powershell.is_empty() {
             self.notes.push(format!("In PowerShell, in place of `set`: {}", self.in_powershell.join("; ")));
@@ -97,7 +111,8 @@ impl<'a> Script<'a> {
         }
         // Inside quotes a shell leaves `~` as it is.
         let lines = self.lines.iter().map(|line| line.replace("'~/", "~/'")).collect();
-        Some((lines, distinct(self.notes), self.actions.pop().filter(|_| templates.len() == 1)))
+        let action = self.actions.pop().filter(|_| templates.len() == 1);
+        Some(Advice { text, lines, notes: distinct(self.notes), action, needs_other_python: false })
     }
 
     fn add(&mut self, line: &str) -> Option<()> {
@@ -105,9 +120,14 @@ impl<'a> Script<'a> {
         let filled = || words(rest).map(|word| self.known.fill_if(word, is_plain)).collect::<Option<Vec<_>>>();
         match verb {
             "" => {}
-            "install" => self.install(&distinct(filled()?)),
+            "install" => {
+                let arguments = distinct(filled()?);
+                if arguments.iter().all(|it| it == "-U" || !it.starts_with('-')) {
+                    self.requirements.extend(arguments.iter().filter(|it| *it != "-U").cloned());
+                }
+                self.install(&arguments);
+            }
             "release" => self.release(&filled()?)?,
-            "anew" => self.anew(&filled()?)?,
             "uninstall" => {
                 self.installer_line(self.tool.uninstall(&filled()?.join(" ").split(' ').collect::<Vec<_>>()))
             }
@@ -182,19 +202,10 @@ impl<'a> Script<'a> {
         self.installer_line(self.tool.install(switches, &fixed) + &computed);
     }
 
-    /// The project's environment, made anew with another Python, and one release in it.
-    fn anew(&mut self, words: &[String]) -> Option<()> {
-        let (python, release) = words.split_first()?;
-        let into_it = ["cudamend", "install", "--python", ".venv", "--allow-version-change"].map(str::to_owned);
-        self.lines.push(format!("cudamend install --project . --python-version {python}"));
-        let requirements = self.with_limits(release)?;
-        self.lines.push(self.tool.shell.line(into_it.into_iter().chain(requirements)));
-        Some(())
-    }
-
     /// One release, after the tools that it needs where today's cannot install it.
     fn release(&mut self, words: &[String]) -> Option<()> {
         let mut arguments = self.with_limits(words)?;
+        self.requirements.extend(arguments.clone());
         let mut tools = history::tools(&words[0], &words[1].parse().ok()?);
         // A project's manager builds in an environment of its own, which no line of ours reaches.
         if self.situation.project.is_some() {

@@ -14,8 +14,8 @@ pub struct Choice {
     pub is_too_old: bool,
     /// `None` where no release of the run can be installed under the log's Python.
     pub release: Option<KnownRelease>,
-    /// The nearest minor version of Python under which one can, in that case, and that release.
-    pub elsewhere: Option<(u32, KnownRelease)>,
+    /// In that case, the release for the nearest Python under which one can.
+    pub elsewhere: Option<KnownRelease>,
 }
 
 /// The version that a pasted `pip list`, `pip show` or form gives a package, unless the error does not occur with it.
@@ -112,7 +112,7 @@ impl Choice {
             newest if own.minor() > newest => newest,
             _ => *first.pythons.start(),
         });
-        let elsewhere = other_python.and_then(|minor| Some((minor, under(Some(minor))?)));
+        let elsewhere = other_python.and_then(|minor| under(Some(minor)));
         Some(Self { release, run, installed, is_too_old, elsewhere })
     }
 

@@ -147,8 +147,7 @@ fn facts_of(history: &History, choice: &Choice) -> Facts {
         ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
         ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
         ("ends_major", ends_major.then(String::new)),
-        ("other_python", choice.elsewhere.as_ref().map(|(minor, _)| format!("3.{minor}"))),
-        ("other_release", choice.elsewhere.as_ref().map(|(_, release)| release.version.to_string())),
+        ("other_release", choice.elsewhere.as_ref().map(|release| release.version.to_string())),
     ])
 }
 

@@ -374,6 +374,27 @@ fn a_release_for_another_python_comes_with_its_environment() {
 }
 
 #[test]
+fn no_line_asks_the_logs_python_for_a_release_that_it_cannot_have() {
+    let ways = |python: &str, error: &str| {
+        let log = format!("File \"/v/lib/python{python}/site-packages/a.py\", line 1\n{error}");
+        let findings = crate::explain(log.as_bytes()).unwrap().findings;
+        Vec::from_iter(findings[0].ways.iter().map(|way| (way.inline(), way.action.is_some())))
+    };
+    let error = "Unexpected key(s) in state_dict: \"text_model.embeddings.position_ids\".";
+    let (in_place, elsewhere) = (ways("3.11", error), ways("3.12", error));
+    assert!(in_place.iter().any(|(way, is_action)| way.contains("pip install 'transformers<4.31'") && *is_action));
+    assert!(elsewhere.iter().all(|(way, is_action)| !way.contains("pip install") && !is_action), "{elsewhere:?}");
+    assert!(
+        elsewhere[0].0.contains("strict=False") && elsewhere[1].0.contains("--python-version 3.11"),
+        "{elsewhere:?}"
+    );
+
+    let floor = "ImportError: transformers>=4.50.0 is required for a normal functioning of this module, but found transformers==4.46.3.";
+    assert!(ways("3.9", floor)[0].0.contains("pip install 'transformers>=4.50.0'"));
+    assert!(ways("3.8", floor)[0].0.contains("--python-version 3.9"));
+}
+
+#[test]
 fn a_method_of_the_program_gets_the_release_that_passed_what_it_requires() {
     assert_ways(&[
         (

@@ -9,8 +9,8 @@ use pep508_rs::Requirement;
 
 use super::limits::{LAST_PYTHON_OF_LOOSE_BUILDS, Limits};
 use super::{PLATFORM, PYTHONS, Survey, SurveyedRelease};
-use crate::history::KnownRelease;
 use crate::history::table::{LIMITS, Releases, TABLES, TOOLS, Table, USES, line};
+use crate::history::{KnownRelease, within};
 use crate::known::{is_of_torch, last_python_with};
 
 /// A package that still imports a name this many days after it seems to have gone shows that it has not.
@@ -109,14 +109,7 @@ impl<'t> World<'t> {
         let runs = |it: &KnownRelease| it.pythons.contains(&python);
         let is_met = |requirement: &Requirement| {
             let Some(all) = self.releases.get(requirement.name.as_ref()) else { return true };
-            let range = range_of(requirement);
-            let mut allowed: Vec<_> = all.iter().filter(|it| range.contains(&it.version)).collect();
-            // Not every patch release is known. The next known one of its series stands for it.
-            if let ([], [pin]) = (&allowed[..], &range[..]) {
-                let is_of_series =
-                    |it: &&KnownRelease| it.version.release().get(..2) == pin.version().release().get(..2);
-                allowed.extend(all.iter().filter(is_of_series).find(|it| it.version >= *pin.version()));
-            }
+            let allowed = within(all, requirement);
             allowed.iter().all(|it| *it.pythons.start() > python) || allowed.into_iter().any(runs)
         };
         let is_usable = |(package, last): (&&str, &usize)| *self.releases[package][*last].pythons.end() >= python;

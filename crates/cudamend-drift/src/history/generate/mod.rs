@@ -22,12 +22,10 @@ use self::sightings::Sightings;
 use self::sources::Sources;
 use super::table::Releases;
 pub use super::table::{SELECTION, TABLES, Table};
-use super::{KnownRelease, vocabulary};
+use super::{KnownRelease, PYTHONS, vocabulary};
 use crate::python::{Outline, Outlines, Reader};
 
 const PLATFORM: Platform = Platform { os: Os::Linux, arch: Arch::X86_64 };
-/// The minor versions of Python 3 that are asked about. A release that runs on the last counts as running on all later.
-const PYTHONS: std::ops::RangeInclusive<u32> = 6..=14;
 
 struct SurveyedRelease {
     known: KnownRelease,
