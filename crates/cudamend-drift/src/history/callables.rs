@@ -105,7 +105,7 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
             is_private(name) && is_current && (candidate.kinship == Kinship::Base || !scene.shows_the_caller());
         // A subclass that sets itself up lacks what the `forward` of its parent has come to read.
         let is_state = |entry: &Entry| entry.table.entry(entry.owner, &layers_state(name)).is_some();
-        let is_heir = matches!(candidate.kinship, Kinship::Namesake | Kinship::Ancestor);
+        let is_heir = candidate.kinship >= Kinship::Namesake;
         let is_read_by_parent = is_heir && !scene.shows_the_caller() && candidate.entries.iter().any(is_state);
         if candidate.evidence == Evidence::Caller || is_packages_own || is_read_by_parent {
             before_it_was_asked(candidate)
