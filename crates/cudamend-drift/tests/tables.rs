@@ -177,3 +177,15 @@ fn each_listed_package_has_a_table_and_no_other_does() {
     let files = fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/data/names")).unwrap();
     assert_eq!(files.count(), SELECTION.packages().len());
 }
+
+#[test]
+fn a_range_is_judged_by_the_release_that_an_installer_takes() {
+    let rules_out = |requirement: &str, python| {
+        cudamend_drift::history::rules_out(&cudamend_core::requirement::parse_requirement(requirement).unwrap(), python)
+    };
+    // Far older releases install on any Python, but no installer goes back to them for want of a wheel.
+    assert!(rules_out("transformers<4.31", 12) && !rules_out("transformers<4.31", 11));
+    assert!(!rules_out("numpy<2", 8) && rules_out("numpy>=2", 8));
+    assert!(rules_out("pandas==1.5.0", 12) && !rules_out("pandas==1.5.0", 10));
+    assert!(!rules_out("numpy>=999", 8) && !rules_out("a-package-without-a-table<1", 12));
+}

@@ -17,7 +17,7 @@ use pep508_rs::Requirement;
 
 pub use self::scene::raiser;
 use self::scene::{Evidence, Scene};
-use self::table::{Entry, LIMITS, Part, Releases, SELECTION, TABLES, TOOLS, Table, USES};
+use self::table::{Entry, LIMITS, Needs, Part, Releases, SELECTION, TABLES, TOOLS, Table, USES};
 pub use self::vocabulary::is_published;
 use crate::Missing;
 
@@ -160,11 +160,11 @@ fn parted(limit: &str) -> (&str, &str) {
     limit.split_at(limit.find('<').unwrap_or(limit.len()))
 }
 
-fn needs_seen_in_runs(package: &str, version: &pep440_rs::Version) -> Vec<(&'static str, &'static str)> {
+fn seen_in_runs(all: &'static Needs, package: &str, version: &pep440_rs::Version) -> Vec<(&'static str, &'static str)> {
     let applies = |releases: &str| {
         parse_requirement(releases).is_some_and(|it| it.name.as_ref() == package && range_of(&it).contains(version))
     };
-    let needs = SELECTION.needs.iter().filter(|(releases, _)| applies(releases)).flat_map(|(_, needs)| needs);
+    let needs = all.iter().filter(|(releases, _)| applies(releases)).flat_map(|(_, needs)| needs);
     needs.map(|need| parted(need)).collect()
 }
 
@@ -173,10 +173,15 @@ pub fn limits(package: &str, version: &pep440_rs::Version) -> Vec<(&'static str,
     let of_names: Vec<_> = words_of_release(package, version, LIMITS).into_iter().map(parted).collect();
     let held = of_names.iter().filter_map(|(other, range)| Some((*other, range.strip_prefix("<=")?.parse().ok()?)));
     let releases = [(package, version.clone())].into_iter().chain(held);
-    let seen = releases.flat_map(|(package, version)| needs_seen_in_runs(package, &version));
+    let seen = releases.flat_map(|(package, version)| seen_in_runs(&SELECTION.needs, package, &version));
     let all = distinct(of_names.iter().copied().chain(seen));
     let is_limited = |package: &str| all.iter().any(|(other, range)| *other == package && !range.is_empty());
     all.iter().copied().filter(|(package, range)| !range.is_empty() || !is_limited(package)).collect()
+}
+
+/// The same of the packages that it does without, but breaks on where a later one is installed.
+pub fn limits_if_installed(package: &str, version: &pep440_rs::Version) -> Vec<(&'static str, &'static str)> {
+    seen_in_runs(&SELECTION.needs_if_installed, package, version)
 }
 
 /// The requirements on pip and on the tools of a build, where today's cannot install a release.

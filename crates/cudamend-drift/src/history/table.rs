@@ -41,6 +41,9 @@ pub const USES: &str = "<";
 pub const LIMITS: &str = "&";
 pub const TOOLS: &str = "%";
 
+/// Some releases of a package, as a requirement, with the requirements that they do not state.
+pub type Needs = BTreeMap<String, Vec<String>>;
+
 /// `data/packages.toml`.
 #[derive(Deserialize)]
 pub struct Selection {
@@ -50,7 +53,8 @@ pub struct Selection {
     pub(super) popular: Vec<String>,
     pub(super) unread: Vec<String>,
     pub(super) lazily_loaded: Vec<String>,
-    pub(super) needs: BTreeMap<String, Vec<String>>,
+    pub(super) needs: Needs,
+    pub(super) needs_if_installed: Needs,
     pub(super) aliases: BTreeMap<String, String>,
 }
 

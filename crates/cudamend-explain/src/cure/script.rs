@@ -235,7 +235,17 @@ impl<'a> Script<'a> {
     /// A package and its version, with the limits that this release needs and does not state, and any further words.
     fn with_limits(&mut self, words: &[String]) -> Option<Vec<String>> {
         let [package, version, more @ ..] = words else { return None };
-        let limits = history::limits(package, &version.parse().ok()?).into_iter();
+        let release = version.parse().ok()?;
+        // To name such a package would install it where it is absent, so the log has to show it.
+        let (shown, unseen): (Vec<_>, Vec<_>) =
+            history::limits_if_installed(package, &release).into_iter().partition(|(limited, _)| {
+                self.excerpt.split(|it: char| !it.is_alphanumeric()).any(|word| word == *limited)
+            });
+        for (limited, range) in unseen {
+            let limit = self.tool.shell.quote(&format!("{limited}{range}"));
+            self.notes.push(format!("If {limited} is installed, add {limit} to that line."));
+        }
+        let limits = history::limits(package, &release).into_iter().chain(shown);
         let (mut by_hand, mut limits): (Vec<_>, Vec<_>) = limits.partition(|(limited, _)| has_gpu_builds(limited));
         by_hand.retain(|(_, range)| !range.is_empty());
         let spelled = |(limited, range): (&str, &str)| format!("{limited}{range}");

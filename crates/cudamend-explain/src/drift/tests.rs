@@ -74,6 +74,18 @@ fn a_release_comes_with_the_limits_that_it_does_not_state() {
 }
 
 #[test]
+fn a_package_that_an_old_release_uses_only_if_it_is_there_is_limited_but_not_installed() {
+    let error = "ImportError: cannot import name 'top_k_top_p_filtering' from 'transformers'";
+    assert_ways(&[
+        (&format!("File \"/v/site-packages/peft/a.py\", line 1\n{error}"), "transformers==4.38.2 \"peft<0.14\"`"),
+        (
+            &format!("File \"/v/site-packages/a.py\", line 1\n{error}"),
+            "==4.38.2` (If peft is installed, add \"peft<0.14\" to",
+        ),
+    ]);
+}
+
+#[test]
 fn a_package_with_builds_for_the_gpu_is_not_left_to_the_installer() {
     assert_ways(&[
         ("cannot import name 'inference_segmentor' from 'mmseg.apis'", "mmsegmentation==0.30.0`, then"),
@@ -382,7 +394,7 @@ fn no_line_asks_the_logs_python_for_a_release_that_it_cannot_have() {
     };
     let error = "Unexpected key(s) in state_dict: \"text_model.embeddings.position_ids\".";
     let (in_place, elsewhere) = (ways("3.11", error), ways("3.12", error));
-    assert!(in_place.iter().any(|(way, is_action)| way.contains("pip install 'transformers<4.31'") && *is_action));
+    assert!(in_place.iter().any(|(way, is_action)| way.contains("pip install transformers==4.30.2") && *is_action));
     assert!(elsewhere.iter().all(|(way, is_action)| !way.contains("pip install") && !is_action), "{elsewhere:?}");
     assert!(
         elsewhere[0].0.contains("strict=False") && elsewhere[1].0.contains("--python-version 3.11"),
