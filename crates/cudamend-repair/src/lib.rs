@@ -30,7 +30,7 @@ pub use build::wrapper::run_as_compiler;
 pub use copy::{copy_for_build, holds_cuda, source_files};
 pub use environment::NewEnvironment;
 pub use error::{Hindrance, RepairError};
-pub use install::{InstallRequest, Provenance, SetInstallation, Wanted, record_origin};
+pub use install::{InstallRequest, Provenance, SetInstallation, Wanted, modules_of, record_origin};
 pub use journal::{LockedJournal, Replacement, journal_root};
 pub use mend::UsersCommand;
 pub use needs::is_cuda;

@@ -12,7 +12,7 @@ use cudamend_core::host::driver::KERNEL_COMMAND;
 use cudamend_core::{Capability, Code, Finding, Host, Purpose};
 use cudamend_diagnosis::rules::judge;
 use cudamend_inventory::facts::HOOK;
-use cudamend_inventory::facts::{Consumer, Facts, Stage};
+use cudamend_inventory::facts::{Consumer, Facts, Python, Stage};
 use cudamend_loader::{Loader, Place};
 use cudamend_packages::known;
 use schemars::JsonSchema;
@@ -201,6 +201,16 @@ fn of_consumer(
     run(&consumer.name, &mut command, |stdout| {
         serde_json::from_str(stdout.lines().rev().find_map(|line| line.strip_prefix(MARKER))?).ok()
     })
+}
+
+/// For a package that uses no CUDA.
+pub(crate) fn of_import(host: &LiveHost, python: &Python, package: &str, modules: &[String]) -> io::Result<Proof> {
+    // In the user's folder, a checkout of the package would be imported instead.
+    let folder = tempfile::tempdir()?;
+    let mut command = host.command(&python.executable);
+    command.args(["-B", "-c", "import sys; [__import__(name) for name in sys.argv[1:]]"]).args(modules);
+    command.envs(host.variables().iter()).current_dir(folder.path());
+    run(package, &mut command, |_| Some(Answer { done: "imported it".to_owned(), used_gpu: false }))
 }
 
 /// One small kernel, straight through the driver. `None` if there is no driver to try.

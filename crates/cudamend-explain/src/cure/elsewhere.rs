@@ -5,6 +5,8 @@ use cudamend_core::requirement::parse_requirement;
 use cudamend_core::shell::Shell;
 use cudamend_drift::history::{PYTHONS, rules_out};
 
+use crate::interpreter::Interpreter;
+
 pub struct Elsewhere<'a> {
     requirements: &'a [String],
     /// The first package that stands in the way.
@@ -24,7 +26,7 @@ impl<'a> Elsewhere<'a> {
     }
 
     /// A sentence and its lines, for the nearest Python that takes all of the requirements.
-    pub fn advice(&self, shell: Shell) -> Option<(String, Vec<String>)> {
+    pub fn advice(&self, shell: Shell, own: Option<&Interpreter>) -> Option<(String, Vec<String>)> {
         let usable = PYTHONS.filter(|minor| first_ruled_out(self.requirements, *minor).is_none());
         let minor = usable.min_by_key(|minor| minor.abs_diff(self.own_python.minor()))?;
         let sentence = format!(
@@ -34,6 +36,11 @@ impl<'a> Elsewhere<'a> {
         );
         let into_it = ["cudamend", "install", "--python", ".venv", "--allow-version-change"];
         let install = shell.line(into_it.into_iter().chain(self.requirements.iter().map(String::as_str)));
-        Some((sentence, vec![format!("cudamend install --project . --python-version 3.{minor}"), install]))
+        // `install` replaces no environment, and the old one is worth keeping until the new one works.
+        let aside = own
+            .filter(|own| own.prefix.rsplit(['/', '\\']).next() == Some(".venv"))
+            .map(|_| format!("{} .venv .venv-{}", if shell == Shell::Posix { "mv" } else { "move" }, self.own_python));
+        let anew = format!("cudamend install --project . --python-version 3.{minor}");
+        Some((sentence, aside.into_iter().chain([anew, install]).collect()))
     }
 }

@@ -96,7 +96,7 @@ impl<'a> Script<'a> {
         if let Some(elsewhere) =
             self.situation.python.as_ref().and_then(|own| Elsewhere::needed_for(&self.requirements, own))
         {
-            let (sentence, mut lines) = elsewhere.advice(self.tool.shell)?;
+            let (sentence, mut lines) = elsewhere.advice(self.tool.shell, self.situation.interpreter.as_ref())?;
             // Only cudamend's own lines find the new environment.
             lines.extend(self.lines.into_iter().filter(|line| line.starts_with("cudamend ")));
             let text = format!("{text}. {sentence}");

@@ -383,6 +383,8 @@ fn a_release_for_another_python_comes_with_its_environment() {
     let lines = "`cudamend install --project . --python-version 3.8`, then \
         `cudamend install --python .venv --allow-version-change diffusers==0.22.";
     assert_ways(&[(log, lines)]);
+    let in_the_way = log.replace("/v/lib/python3.7", "/p/.venv/lib/python3.7/site-packages");
+    assert_ways(&[(&in_the_way, "Python 3.8: `mv .venv .venv-3.7`, then `cudamend install --project .")]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 //! tries one package's sources in turn, `dependencies` asks the installer for the rest, and `judge` reads the binaries.
 
 mod dependencies;
+mod imports;
 mod judge;
 mod provenance;
 mod search;
@@ -17,6 +18,7 @@ use cudamend_diagnosis::rules::Fault;
 use cudamend_inventory::facts::Project;
 use pep508_rs::Requirement;
 
+pub use self::imports::modules_of;
 pub use self::provenance::{Provenance, record_origin};
 pub(crate) use self::search::Search;
 pub use self::set::SetInstallation;
@@ -93,6 +95,9 @@ impl Fixer<'_> {
             }
         };
         if report.status == Status::Repaired {
+            if site.with_dependencies {
+                site.prove_imports(request, &mut report)?;
+            }
             concerned.extend(site.changed);
         }
         let facts = &report.facts;

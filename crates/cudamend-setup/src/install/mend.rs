@@ -7,9 +7,9 @@ use cudamend_core::requirement::range_of;
 use cudamend_drift::{Frame, Move, imports_in};
 use cudamend_inventory::read::packages::Distribution;
 use cudamend_repair::mend::{Candidate, Failed, Mender, Planned, Score, Stage, in_words};
-use cudamend_repair::{RepairError, SetInstallation};
+use cudamend_repair::{RepairError, SetInstallation, modules_of};
 
-use super::proof::{Failure, modules_of};
+use super::proof::Failure;
 use super::{Run, State};
 use crate::resolve::Checkpoint;
 use crate::{Plan, SetupError};

@@ -29,13 +29,14 @@ use cudamend_project::Origin;
 use cudamend_repair::mend::{Mender, Search};
 use cudamend_repair::{
     Dialogue, Fixer, NewEnvironment, Options, PlanItem, Proposal, RepairError, RepairReport, SetInstallation,
+    modules_of,
 };
 use cudamend_store::Progress;
 
 pub use self::kernel::{Kernel, Registration};
 use self::mend::ProjectMender;
+use self::proof::Subjects;
 pub use self::proof::{Failure, ProjectProof};
-use self::proof::{Subjects, modules_of};
 pub use self::saved::{Restoration, Restored, SavedSet};
 use self::sync::{Lacking, built_from, note_broken_limits};
 use crate::{Installed, Plan, Resolver, SetupError, pythons};

@@ -8,8 +8,9 @@ use std::time::Duration;
 use cudamend_core::host::LiveHost;
 use cudamend_core::{Host, child, listed, without_secrets};
 use cudamend_inventory::facts::Python;
-use cudamend_inventory::read::packages::{Distribution, record_fields};
+use cudamend_inventory::read::packages::Distribution;
 use cudamend_project::{Script, Survey};
+use cudamend_repair::modules_of;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -109,21 +110,6 @@ impl Failure {
     pub fn missing_module(&self) -> Option<&str> {
         self.output.rsplit_once("No module named ")?.1.split(['\'', '"']).nth(1)
     }
-}
-
-/// The top-level modules of an installed package that are known by its name.
-pub(super) fn modules_of(host: &dyn Host, package: &Distribution) -> Vec<String> {
-    let record = host.read_text(&package.metadata.join("RECORD")).unwrap_or_default();
-    let paths = record.lines().filter_map(record_fields).map(|(path, ..)| path);
-    let module = |path: String| {
-        let name = path.strip_suffix("/__init__.py").or_else(|| path.strip_suffix(".py"))?;
-        (!name.contains(['/', '.', '-']) && !name.starts_with('_')).then(|| name.to_owned())
-    };
-    let is_its = |module: &String| {
-        cudamend_core::requirement::normalised(module) == package.name
-            || cudamend_project::provider_of(module).is_some_and(|it| package.name.starts_with(&it.name.to_lowercase()))
-    };
-    paths.filter_map(module).filter(is_its).collect()
 }
 
 /// The modules that an installed package's commands start in.

@@ -74,7 +74,7 @@ enum Status {
     Installed,
     /// It did not work, and was taken back.
     RolledBack,
-    /// With `--project`: it does not work, and the environment that was made for it stays.
+    /// It does not work, and stays: a package that cannot be imported, or the environment that was made for a project.
     Failed,
 }
 
@@ -135,7 +135,10 @@ pub fn run(args: &Args) -> anyhow::Result<Exit> {
     let wanted = args.packages.iter().map(|text| Wanted::parse(&here, text)).collect::<Result<_, _>>()?;
     let report = Fixer::new(&host, &subject, change.options(), change).install(&args.request(wanted)?)?;
     let undo = change.undo_line(&report.facts);
-    let document = Document::of(report, &change.local.flags());
+    let mut document = Document::of(report, &change.local.flags());
+    if document.status == Status::Installed && document.proofs.iter().any(|proof| !proof.passed) {
+        document.status = Status::Failed;
+    }
     terminal::print(change.json, &document, |page, document| write(page, document, &undo))?;
     Ok(document.exit(change))
 }
@@ -154,11 +157,11 @@ fn write(page: &mut Page, document: &Document, undo: &str) {
         Status::Planned => (BOLD, "Nothing was changed"),
         Status::Declined => (BAD, "Nothing was changed"),
         Status::RolledBack => (BAD, "The installation was taken back, and the environment is as it was"),
-        Status::Failed => (BAD, "It does not work"),
+        Status::Failed => (BAD, "It cannot be imported, and stays installed"),
         Status::Installed if has_errors => (BAD, "Installed, but the errors above remain"),
         Status::Installed => (GOOD, "Installed"),
     };
-    let undo = Some(undo).filter(|_| document.status == Status::Installed);
+    let undo = Some(undo).filter(|_| matches!(document.status, Status::Installed | Status::Failed));
     let Document { recovered, reason, next_steps, .. } = document;
     Ending { style, words, recovered, reason, next_steps, undo }.write(page);
 }

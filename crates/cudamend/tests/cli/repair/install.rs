@@ -78,6 +78,30 @@ fn an_unknown_package_goes_back_to_the_wheel_for_this_torch_and_what_is_installe
 }
 
 #[test]
+fn a_package_without_cuda_is_called_installed_only_if_it_can_be_imported() {
+    let shop = Shop::with_torch();
+    shop.publish(
+        "/simple",
+        &shop.wheel("sound-1", "", &[("sound.py", b""), ("setup_helper.py", b"raise SystemExit(1)")]),
+    );
+    shop.publish("/simple", &shop.wheel("stale-1", "", &[("stale/__init__.py", b"from torch import long_gone")]));
+    install(&shop, "sound").ends_with(0).says("sound: imported it").says("Installed");
+    let before = tree(&shop.prefix);
+
+    install(&shop, "stale")
+        .ends_with(1)
+        .says("long_gone")
+        .says("stays installed")
+        .says("-c 'import stale'")
+        .says("to undo");
+    shop.undo();
+    assert_eq!(tree(&shop.prefix), before);
+    assert_eq!(install(&shop, "stale").arg("--json").ends_with(1).json()["status"], "failed");
+    shop.undo();
+    install(&shop, "stale").arg("--no-deps").ends_with(0);
+}
+
+#[test]
 fn flash_attn_comes_from_its_makers_releases_or_else_from_astral() {
     let shop = Shop::with_torch();
     let python = format!(
