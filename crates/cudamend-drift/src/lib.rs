@@ -19,7 +19,7 @@ pub use cudamend_project::provider_of;
 pub use examine::{Basis, Examiner, Move, Verdict};
 pub use installed::{Installed, InstalledPackage};
 pub use known::{follows_the_gpu, has_gpu_builds};
-pub use missing::{Misfit, Missing};
+pub use missing::{Misfit, Missing, module_of_model_type};
 pub use pep440_rs::Version;
 pub use python::imports_in;
 pub use traceback::{Exception, Failure, Frame};

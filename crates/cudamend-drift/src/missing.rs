@@ -53,6 +53,15 @@ fn name(module: &str, name: &str) -> Option<Missing> {
     Some(Missing::Name { module: module.to_owned(), name: name.to_owned() })
 }
 
+/// transformers has a folder for each type of model.
+pub fn module_of_model_type(name: &str) -> String {
+    format!("transformers.models.{}", name.replace('-', "_"))
+}
+
+fn model_type(name: &str) -> Option<Missing> {
+    Some(Missing::Module(module_of_model_type(name)))
+}
+
 fn member(class: &str, name: &str) -> Option<Missing> {
     Some(Missing::Member { class: class.to_owned(), name: name.to_owned() })
 }
@@ -76,12 +85,8 @@ fn call(qualified: &str, misfit: Misfit) -> Option<Missing> {
 static FORMS: LazyLock<Vec<(Regex, Reading)>> = LazyLock::new(|| {
     let forms: [(&str, Reading); 24] = [
         ("[Nn]o module named '?NAME", |it| Some(Missing::Module(it[0].to_owned()))),
-        ("has model type 'NAME' but Transformers", |it| {
-            Some(Missing::Module(format!("transformers.models.{}", it[0])))
-        }),
-        (r"raise KeyError\(key\)\s*KeyError: 'NAME'", |it| {
-            Some(Missing::Module(format!("transformers.models.{}", it[0])))
-        }),
+        ("has model type '([A-Za-z0-9_-]+)' but Transformers", |it| model_type(it[0])),
+        (r"raise KeyError\(key\)\s*KeyError: '([A-Za-z0-9_-]+)'", |it| model_type(it[0])),
         (r"not used by the HfArgumentParser: \['(?:--)?NAME'", |it| {
             call("TrainingArguments.__init__", Misfit::Keyword(it[0].to_owned()))
         }),

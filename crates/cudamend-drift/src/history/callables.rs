@@ -105,12 +105,13 @@ pub fn of_member(class: &str, name: &str, scene: &Scene) -> Option<History> {
             is_private(name) && is_current && (candidate.kinship == Kinship::Base || !scene.shows_the_caller());
         // A subclass that sets itself up lacks what the `forward` of its parent has come to read.
         let is_state = |entry: &Entry| entry.table.entry(entry.owner, &layers_state(name)).is_some();
-        let is_heir = candidate.kinship >= Kinship::Namesake;
+        let is_heir = matches!(candidate.kinship, Kinship::Namesake | Kinship::Ancestor);
         let is_read_by_parent = is_heir && !scene.shows_the_caller() && candidate.entries.iter().any(is_state);
         if candidate.evidence == Evidence::Caller || is_packages_own || is_read_by_parent {
             before_it_was_asked(candidate)
         } else {
-            having(candidate)
+            let may_be_pickled = !scene.shows_the_caller() && candidate.entries.iter().any(is_state);
+            having(candidate).map(|history| History { may_be_pickled, ..history })
         }
     });
     of_entries.or_else(|| before_it_was_returned(class.filter(|_| CONTAINER_METHODS.contains(&name))?))
@@ -199,7 +200,9 @@ fn of_function(class: Option<&str>, function: &str, is_patch: bool, misfit: &Mis
             // The very method has lost it, so the package only hands on what the program passed.
             _ if kinship == Kinship::Same && is_lost && !is_patch => having(candidate),
             // Any layer of any program may be meant.
-            _ if is_handed_down && matches!(misfit, Misfit::Positional(_)) && scene.caller().is_none() => None,
+            _ if is_handed_down && matches!(misfit, Misfit::Positional(_)) && candidate.evidence < Evidence::Caller => {
+                None
+            }
             _ if is_constructor && kinship == Kinship::Unrelated => None,
             _ if is_omitted && is_overridden && method.is_some() && !is_constructor => while_it_was_passed(candidate),
             _ if is_constructor || is_omitted => having(candidate),

@@ -68,11 +68,13 @@ pub struct History {
     pub role: Role,
     /// Whether only a name speaks for this package, and nothing else in the log.
     pub is_guess: bool,
+    /// Whether a layer that an earlier release has pickled would fail in the same way under these.
+    pub may_be_pickled: bool,
 }
 
 impl History {
     fn new(table: &'static Table, fitting: Releases, role: Role) -> Self {
-        Self { table, fitting, completing: fitting, role, is_guess: false }
+        Self { table, fitting, completing: fitting, role, is_guess: false, may_be_pickled: false }
     }
 
     /// Python reports only the first thing that an import lacks.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use cudamend_core::Version;
 use cudamend_core::requirement::normalised;
 use cudamend_drift::history::{self, History, Role, Suspects};
-use cudamend_drift::{Missing, follows_the_gpu, provider_of};
+use cudamend_drift::{Missing, follows_the_gpu, module_of_model_type, provider_of};
 use cudamend_packages::known;
 
 use self::choice::Choice;
@@ -65,9 +65,8 @@ fn removed(hit: &Hit, python: Option<&Version>) -> Option<Facts> {
     Some(facts_of(&history, &Choice::among(&history, None, "", python)?))
 }
 
-/// transformers has a folder for each type of model.
 fn taken(model_type: &str, python: Option<&Version>) -> Option<Facts> {
-    let module = format!("transformers.models.{}", model_type.replace('-', "_"));
+    let module = module_of_model_type(model_type);
     let choice = Choice::among(&history::before(&module)?, Some(&Missing::Module(module)), "", python)?;
     let chosen = choice.release.as_ref().map(|release| release.version.to_string());
     Some(facts([("last", Some(choice.last().version.to_string())), ("chosen", chosen)]))
@@ -146,6 +145,7 @@ fn facts_of(history: &History, choice: &Choice) -> Facts {
         ("first", choice.run.before.as_ref().map(|_| choice.first().version.to_string())),
         ("last", choice.run.after.as_ref().map(|_| choice.last().version.to_string())),
         ("chosen", choice.release.as_ref().map(|release| release.version.to_string())),
+        ("pickled_under", choice.run.before.as_ref().filter(|_| history.may_be_pickled).map(ToString::to_string)),
         ("ends_major", ends_major.then(String::new)),
         ("other_release", choice.elsewhere.as_ref().map(|release| release.version.to_string())),
     ])

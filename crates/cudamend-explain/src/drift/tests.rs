@@ -433,6 +433,32 @@ fn an_attribute_may_become_read_only_or_be_needed_by_a_parent() {
 }
 
 #[test]
+fn a_layer_without_its_state_is_too_old_or_was_pickled_by_an_older_release() {
+    let findings = crate::explain(&b"AttributeError: 'ConvNormAct' object has no attribute 'aa'"[..]).unwrap().findings;
+    let ways = Vec::from_iter(findings[0].ways.iter().map(|way| way.inline()));
+    assert!(
+        ways[0].contains("timm==1.0.12") && ways[1].contains("pickle") && ways[1].contains("timm==1.0.3"),
+        "{ways:?}"
+    );
+}
+
+#[test]
+fn advice_claims_no_more_than_the_log_shows() {
+    let cut_report = "TypeError: forward() takes 2 positional arguments but 3 were given\n\
+        File \"/v/site-packages/torch/nn/modules/module.py\", line 1, in _call_impl\n\
+        File \"/v/site-packages/diffusers/models/unet.py\", line 1, in forward";
+    assert!(!first_way(cut_report, None).contains("torch=="), "{}", first_way(cut_report, None));
+    assert_ways(&[("File \"C:/a.py\", line 1\nmodule 'torchaudio' has no attribute 'load_wav'", "knows no build")]);
+}
+
+#[test]
+fn a_model_type_is_read_with_its_hyphens_and_from_a_joined_traceback() {
+    let log =
+        "File \"configuration_auto.py\", line 7, in __getitem__     raise KeyError(key) KeyError: 'grounding-dino'";
+    assert_ways(&[(log, "transformers==4.40.")]);
+}
+
+#[test]
 fn a_message_that_was_retyped_or_cut_is_read_too() {
     assert_ways(&[
         ("ImportError: cannot import name 'HybridCache'...", "transformers==4."),
